@@ -1,0 +1,1 @@
+"""Fine-tune timm classifiers on multi-domain, long-tailed data."""

@@ -1,0 +1,1 @@
+"""Sources to splits to shards, and shards to batches. Knows no model and no method."""

@@ -1,0 +1,68 @@
+"""The format of a shard folder: `manifest.json`, `index.parquet` and the tars that they describe."""
+
+import hashlib
+import json
+from typing import Any, Literal
+
+import pyarrow as pa
+from pydantic import BaseModel
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+INDEX = "index.parquet"
+
+Split = Literal["train", "val", "test"]
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
+
+# One row per image, in the order of the shards and of the samples in them. A sample's key is its row number.
+INDEX_SCHEMA = pa.schema(
+    [
+        ("path", pa.string()),  # where the image came from, relative to the source
+        ("domain", pa.int32()),  # position in Manifest.domains
+        ("label", pa.int32()),  # position in Manifest.classes
+        ("split", pa.int8()),  # position in SPLITS
+        ("shard", pa.int32()),  # position in Manifest.shards
+        ("offset", pa.int64()),  # of the JPEG's first byte in the tar
+        ("size", pa.int32()),
+        ("crc32", pa.uint32()),  # of the JPEG, checked at every read
+    ]
+)
+
+
+class StoredFile(BaseModel):
+    name: str
+    bytes: int
+    sha256: str
+
+
+class Shard(StoredFile):
+    """One tar of one split.
+
+    A large domain's training shards form a *ring*, in manifest order: each pair's images are shuffled and then dealt
+    evenly round it, so any stretch of the ring is a sample of the whole domain. Pairs too rare for that, and small
+    domains, lie in shards outside any ring, which training may read at any time.
+    """
+
+    split: Split
+    samples: int
+    ring: int | None = None  # the domain whose ring this shard is part of
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    name: str  # of the benchmark, or of the source without its directory
+    official_split: bool = False  # whether the split is that benchmark's published one
+    domains: list[str]
+    classes: list[str]
+    size: int  # the shorter side that larger images were reduced to; 0 if none was asked for
+    reduced: int  # how many images that made smaller
+    window: int  # how many consecutive shards of a ring training draws from at a time
+    index: StoredFile
+    shards: list[Shard]
+    notes: dict[str, Any] = {}  # what `prepare` left out, grouped or mended
+
+    @property
+    def fingerprint(self) -> str:
+        """Identifies the content, wherever it is kept and whatever it is called."""
+        content = [self.domains, self.classes, self.window, [(shard.sha256, shard.ring) for shard in self.shards]]
+        return hashlib.sha256(json.dumps(content).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""Metrics and transferability, as functions of arrays."""

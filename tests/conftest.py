@@ -1,0 +1,33 @@
+import os
+from pathlib import Path
+
+import pytest
+
+os.environ["WANDB_MODE"] = "offline"
+os.environ["WANDB_ERROR_REPORTING"] = "false"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real images, official splits and recorded trajectories, which users don't have."""
+    folder = Path(os.environ.get("MDLT_SHARED", Path(__file__).parents[2] / "shared"))
+    if not folder.is_dir():
+        pytest.skip(f"{folder} is absent; set MDLT_SHARED to the folder of reference data")
+    return folder
+
+
+@pytest.fixture
+def mdlt(capsys):
+    """Run a command in this process: (status, stdout, stderr)."""
+    from mdlt_timm.cli import main
+
+    def run(*args):
+        capsys.readouterr()
+        try:
+            status = main([str(arg) for arg in args])
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
