@@ -7,6 +7,8 @@ os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
+pytest_plugins = ["tests.hub_stand_in"]
+
 
 @pytest.fixture(scope="session")
 def shared():
