@@ -1,10 +1,11 @@
 """Where a shard folder's files come from."""
 
 from collections.abc import Iterable
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import BinaryIO, Protocol
 
 from mdlt_timm.data.manifest import MANIFEST, StoredFile
+from mdlt_timm.data.streaming.address import is_url
 from mdlt_timm.errors import UserError
 
 
@@ -25,6 +26,13 @@ class Store(Protocol):
         """Note, without blocking, that these files will be opened soon, in this order."""
 
 
+def check_name(file: StoredFile, location: str) -> None:
+    """A manifest may come from anyone, so it may name nothing outside its own folder."""
+    name = PurePosixPath(file.name.replace("\\", "/"))
+    if not name.parts or name.is_absolute() or ".." in name.parts:
+        raise UserError(f"{MANIFEST} in {location} names {file.name!r}, outside that folder. Rerun `mdlt prepare`.")
+
+
 class LocalStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.expanduser().resolve()
@@ -37,6 +45,7 @@ class LocalStore:
 
     def check(self, files: Iterable[StoredFile]) -> None:
         for file in files:
+            check_name(file, self.location)
             path = self.folder / file.name
             if not path.is_file() or path.stat().st_size != file.bytes:
                 raise UserError(f"{path} is missing, cut short or altered. Copy it again, or rerun `mdlt prepare`.")
@@ -49,4 +58,8 @@ class LocalStore:
 
 
 def open_store(location: str, cache_dir: str | None = None, cache_gb: float | None = None) -> Store:
-    return LocalStore(Path(location))
+    if not is_url(location):
+        return LocalStore(Path(location))
+    from mdlt_timm.data.streaming.remote import RemoteStore  # local data shouldn't wait for network libraries
+
+    return RemoteStore(location, cache_dir, cache_gb)
