@@ -60,6 +60,8 @@ class Manifest(BaseModel):
     index: StoredFile
     shards: list[Shard]
     notes: dict[str, Any] = {}  # what `prepare` left out, grouped or mended
+    settings: dict[str, Any] = {}  # those of `prepare`; with `source_digest`, how it knows its own finished work
+    source_digest: str = ""
 
     @property
     def fingerprint(self) -> str:

@@ -1,0 +1,139 @@
+"""Rows with named columns, from any kind of source, as labelled images."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from mdlt_timm.data.manifest import Split
+from mdlt_timm.data.sources.base import SPLIT_WORDS, Location, Source, SourceImage, fold
+from mdlt_timm.data.sources.folders import folder_of, left_out, meanings
+from mdlt_timm.errors import UserError, listing, unknown
+
+# The usual names of each role's column, the most telling first.
+USUAL = {
+    "path": (
+        *("path", "image_path", "img_path", "file_path", "filepath", "file_name", "filename"),
+        *("file", "image", "img"),
+    ),
+    "label": ("class_name", "label_name", "label", "class", "category", "target", "labels", "cls"),
+    "domain": ("domain", "env", "environment", "domain_name"),
+    "split": ("split", "set", "subset", "partition"),
+    "group": (),
+}
+
+
+class Record(NamedTuple):
+    """A row's cells as text; a missing cell is empty."""
+
+    path: str
+    label: str
+    domain: str
+    split: str
+    group: str
+    location: Location
+
+
+def find_column(role: str, names: Iterable[str], named: Mapping[str, str]) -> str | None:
+    """The column among `names` that the user named for `role`, or else the one with a usual name."""
+    by_folded = {fold(name): name for name in names}
+    wanted = [named[role]] if role in named else USUAL[role]
+    return next((by_folded[fold(name)] for name in wanted if fold(name) in by_folded), None)
+
+
+def find_columns(names: list[str], named: Mapping[str, str], where: str, needed: str) -> dict[str, str]:
+    """The column of each role that has one."""
+    found = {}
+    for role in USUAL:
+        if (column := find_column(role, names, named)) is not None:
+            if sum(fold(name) == fold(column) for name in names) > 1:
+                raise UserError(f"{where} has two columns called {column!r}. Rename one.")
+            found[role] = column
+        elif role in named:
+            raise UserError(f"{where}: {unknown('column', named[role], names)}")
+        elif role == needed:
+            raise UserError(f"{where} has no {role} column among {listing(names, 12)}. Name it with --{role}-column.")
+    return found
+
+
+def text(cell: object) -> str:
+    """A typed cell as text. A column of whole numbers with a gap in it is often stored as floats."""
+    if isinstance(cell, float) and (cell != cell or cell.is_integer()):
+        return "" if cell != cell else str(int(cell))
+    return "" if cell is None else str(cell).strip()
+
+
+def from_records(name: str, records: list[Record], classes: Iterable[str] = ()) -> Source:
+    """Rows without a label are left out and counted."""
+    source = Source(name, [], list(classes))
+    left_out(source, "unlabelled", "images without a label", [row.path for row in records if not row.label])
+    labelled = [row for row in records if row.label]
+    has_domains = any(row.domain for row in labelled)
+    for path, label, domain, split, group, location in labelled:
+        if has_domains and not domain:
+            raise UserError(f"{path} has no domain, though other images have. Fill it in.")
+        source.images.append(SourceImage(path, domain or name, label, location, _split(split, path), group or None))
+    return source
+
+
+def _split(word: str, path: str) -> Split | None:
+    if word and word.lower() not in SPLIT_WORDS:
+        raise UserError(f"{path} has the split {word!r}. Use train, val or test, or name another --split-column.")
+    return SPLIT_WORDS.get(word.lower())
+
+
+def with_folder_names(records: list[Record]) -> tuple[list[Record], list[str]]:
+    """Where images lie in class folders, let the folders say what the rows don't. Also returns the classes' order.
+
+    That is so when the rows have no labels, or the folders' names as labels, or numbers that stand for the folders.
+    """
+    meaning = meanings(row.path for row in records) if not all(row.domain and row.label for row in records) else {}
+    folders = [folder_of(row.path) for row in records]
+    names = [folder.rpartition("/")[2] for folder in folders]
+    order: list[str] = []
+    if not any(row.label for row in records):
+        if not meaning:
+            raise UserError("the rows have no labels, and the paths no class folders. Pass --label-column.")
+        labels = [meaning[folder].label if folder in meaning else "" for folder in folders]
+    elif order := _numbered(records, folders, names):
+        labels = [row.label and name for row, name in zip(records, names, strict=True)]
+    else:
+        labels = [row.label for row in records]
+        if any(label and fold(label) != fold(name) for label, name in set(zip(labels, names, strict=True))):
+            return records, []
+    has_domains, has_splits = any(row.domain for row in records), any(row.split for row in records)
+    filled = []
+    for (path, _, domain, split, group, location), folder, label in zip(records, folders, labels, strict=True):
+        if known := meaning.get(folder):
+            domain = domain if has_domains else known.domain or ""
+            split = split if has_splits else known.split or ""
+        filled.append(Record(path, label, domain, split, group, location))
+    return filled, order
+
+
+def _numbered(records: list[Record], folders: list[str], names: list[str]) -> list[str]:
+    """The class folders' names in the order of their numbers, if the labels are such numbers. `007` is no number."""
+    cells = Counter(
+        (row.domain or folder_of(folder), row.label, name)
+        for row, folder, name in zip(records, folders, names, strict=True)
+        if row.label
+    )
+    if not all(name and re.fullmatch(r"0|[1-9][0-9]*", label) for _, label, name in cells):
+        return []
+    # Numbers are compared within a domain only: copies of one data set number their classes differently.
+    votes: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for (domain, label, name), count in cells.items():
+        votes[domain, name][label] = count
+    number = {folder: labels.most_common(1)[0][0] for folder, labels in votes.items()}
+    one_to_one = len({(domain, label) for (domain, _), label in number.items()}) == len(number)
+    agreeing = sum(votes[folder][label] for folder, label in number.items())
+    several = len(number) > len({domain for domain, _ in number})
+    if not one_to_one or not several or agreeing < 0.9 * cells.total():
+        return []
+    for row, folder, name in zip(records, folders, names, strict=True) if agreeing < cells.total() else ():
+        if row.label and row.label != (usual := number[row.domain or folder_of(folder), name]):
+            raise UserError(
+                f"{row.path} has two labels: {row.label} in its row, and {usual} as the others in {name!r} have. "
+                "Correct the row or move the image."
+            )
+    return [name for _, name in sorted(number, key=lambda folder: (int(number[folder]), folder))]

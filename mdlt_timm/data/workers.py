@@ -1,0 +1,44 @@
+"""Worker processes that never outlive the command."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from typing import TypeVar
+
+from mdlt_timm.errors import UserError
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+def in_parallel(work: Callable[[Task], Result], tasks: Iterable[Task], workers: int) -> Iterator[Result]:
+    """`map` on several cores. Tasks are made only a little ahead of need."""
+    # Forking spares a caller's script the `__main__` guard, and each worker its imports.
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _follow_parent)
+    pending: deque[Future[Result]] = deque()
+    try:
+        for task in tasks:
+            pending.append(pool.submit(work, task))
+            if len(pending) > 4 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    except BrokenProcessPool:
+        raise UserError("a worker was killed, most likely for memory. Run this again with fewer --workers.") from None
+    finally:
+        pool.shutdown(wait=not pending, cancel_futures=True)
+
+
+def _follow_parent() -> None:
+    def exit_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C reaches the whole group, and the parent does the talking
+    threading.Thread(target=exit_with_parent, daemon=True).start()
