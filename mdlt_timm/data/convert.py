@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from mdlt_timm.data import draws
 from mdlt_timm.data.images import END_OF_JPEG, Picture, UnreadableImage, decode
@@ -78,9 +79,8 @@ def _pack(locations: Sequence[Location], work: Path, size: int) -> tuple[str, np
                     rows.append((0, 0, 0, 0, np.nan, False, False))
                     continue
                 taken = np.nan if picture.taken is None else picture.taken
-                rows.append(
-                    (offset, len(jpeg), zlib.crc32(jpeg), _digest(picture), taken, picture.reduced, picture.cut)
-                )
+                pixels = _digest(picture, jpeg)
+                rows.append((offset, len(jpeg), zlib.crc32(jpeg), pixels, taken, picture.reduced, picture.cut))
                 offset += file.write(jpeg)
         with atomic(record) as scratch, scratch.open("wb") as file:
             np.savez(file, facts=np.array(rows, dtype=FACTS), failed=json.dumps(failed))
@@ -97,18 +97,22 @@ def _version(file: str) -> tuple[int, ...]:
     return status.st_size, status.st_ctime_ns
 
 
-def _digest(picture: Picture) -> int:
-    image = picture.image if picture.image.mode == "RGB" else picture.image.convert("RGB")
-    return int.from_bytes(hashlib.sha256(image.tobytes()).digest()[:8]) ^ image.width
+def _digest(picture: Picture, jpeg: bytes) -> int:
+    """Equal pixels give equal JPEGs, which are quicker to hash, unless one of the copies is passed through as it is."""
+    content = jpeg if picture.reduced else picture.image.convert("RGB").tobytes()
+    return int.from_bytes(hashlib.sha256(content).digest()[:8]) ^ picture.image.width
+
+
+def jpeg_options(image: Image.Image) -> dict[str, int]:
+    """Colour stays at full resolution, which thin lines need."""
+    return {"quality": TINY_QUALITY if min(image.size) < TINY_SIDE else QUALITY, "subsampling": 0}
 
 
 def encode(picture: Picture) -> bytes:
-    """A JPEG with colour at full resolution, which thin lines need."""
     if max(picture.image.size) > LONGEST_JPEG_SIDE:
         raise UnreadableImage(f"a side is over the limit of {LONGEST_JPEG_SIDE:,} pixels")
     buffer = io.BytesIO()
-    quality = TINY_QUALITY if min(picture.image.size) < TINY_SIDE else QUALITY
-    picture.image.save(buffer, "JPEG", quality=quality, subsampling=0)
+    picture.image.save(buffer, "JPEG", **jpeg_options(picture.image))
     return buffer.getvalue()
 
 

@@ -100,6 +100,7 @@ def _write_tar(tar: Tar, work: Path, domains: list[str], classes: list[str]) -> 
     offsets = []
     encode = json.JSONEncoder(ensure_ascii=False).encode
     with atomic(path) as scratch, scratch.open("wb") as file, TarWriter(file, encoder=False, mtime=0) as writer:
+        writer.tarstream.format = tarfile.USTAR_FORMAT  # the writer drops its own `format`; PAX is slower
         for row, (origin, domain, label, pack, offset, size) in enumerate(tar.samples, tar.first_row):
             # Members are written in alphabetical order: the class's header and block, then the JPEG's header.
             offsets.append(writer.tarstream.offset + 3 * tarfile.BLOCKSIZE)
