@@ -1,1 +1,48 @@
 """Fine-tune timm classifiers on multi-domain, long-tailed data."""
+
+import os
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mdlt_timm.data.prepare import prepare
+    from mdlt_timm.methods.boda import BoDALoss
+    from mdlt_timm.methods.smdg import SMDGLoss
+    from mdlt_timm.training.inference import evaluate, predict
+
+# OpenMP threads spin for milliseconds between operations. As soon as anything else wants a core, that slows a CPU run
+# tens of times; a short spin costs nothing on an idle machine. It must be set before torch is imported.
+os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+
+__all__ = ["BoDALoss", "SMDGLoss", "evaluate", "predict", "prepare", "train"]
+
+# Imported on first use, so that `mdlt --help` doesn't wait for torch.
+_HOMES = {
+    "BoDALoss": "methods.boda",
+    "SMDGLoss": "methods.smdg",
+    "evaluate": "training.inference",
+    "predict": "training.inference",
+    "prepare": "data.prepare",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def train(
+    *recipes: str | Path, out: str | Path, data: str | Path | None = None, settings: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """What `mdlt train` does; `settings` maps dotted keys to values, as `--set` does. Returns results.json."""
+    from mdlt_timm.config.load import load_config
+
+    located = {} if data is None else {"data.location": str(data)}
+    config = load_config([str(recipe) for recipe in recipes], {**(settings or {}), **located})
+
+    from mdlt_timm.training.run import run
+
+    return run(config, Path(out).expanduser())

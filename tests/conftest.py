@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+os.environ["OMP_NUM_THREADS"] = "1"  # the tests' tensors are too small to share out
 os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -33,3 +34,21 @@ def mdlt(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def tiny_shards(tmp_path_factory):
+    """Beside them lie `images` and `split.csv`."""
+    from tests import tiny
+
+    return tiny.make_shards(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tiny_shards, tmp_path_factory):
+    """A finished two-stage BoDA run, without report or W&B record. Copy it before changing it."""
+    from tests import tiny
+
+    out = tmp_path_factory.mktemp("run")
+    tiny.train("boda", data=tiny_shards, out=out, steps=41)
+    return out

@@ -7,7 +7,9 @@ Each command is a module with `add_arguments(parser)` and `run(args)`. Heavy imp
 import argparse
 import errno
 import importlib
+import os
 import sys
+import time
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -55,5 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         message, status = f"{error}. {mend}", 1
     except KeyboardInterrupt as interrupt:
         message, status = str(interrupt) or "interrupted. Run the same command again to continue.", 130
+    if os.environ.get("LOCAL_RANK", "0") != "0":
+        time.sleep(5)  # if the first process has the same news, the launcher ends this one before it repeats them
     print(f"mdlt: {message}", file=sys.stderr)
     return status

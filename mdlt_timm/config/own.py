@@ -1,0 +1,47 @@
+"""Parts from a user's own file, named `FILE.py:Class`. Importing one runs it, so only `train` and `sweep` do."""
+
+import importlib.util
+import sys
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from mdlt_timm.errors import UserError, unknown
+from mdlt_timm.system import sha256
+
+
+def is_own(name: object) -> bool:
+    return isinstance(name, str) and ".py:" in name
+
+
+def split(name: str) -> tuple[Path, str]:
+    file, _, attribute = name.rpartition(":")
+    return Path(file), attribute
+
+
+def own_class(name: str) -> Any:
+    file, attribute = split(name)
+    if not file.is_file():
+        raise UserError(f"the part {attribute} is said to be in {file}, which does not exist. Mend the path.")
+    module = _module(file, sha256(file))
+    classes = {key: value for key, value in vars(module).items() if isinstance(value, type)}
+    if attribute not in classes:
+        raise unknown(f"class in {file.name}", attribute, classes)
+    if not hasattr(classes[attribute], "Settings"):
+        raise UserError(f"{attribute} in {file.name} is not a part. Derive it from a class in mdlt_timm.methods.base.")
+    return classes[attribute]
+
+
+@cache
+def _module(file: Path, digest: str) -> ModuleType:
+    spec = importlib.util.spec_from_loader(f"mdlt_own_{digest[:16]}", None)
+    assert spec
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    module.__file__ = str(file)
+    try:
+        # Straight from the source: cached bytecode goes by timestamps, and can miss a quick edit.
+        exec(compile(file.read_bytes(), file, "exec"), vars(module))
+    except Exception as error:
+        raise UserError(f"importing {file} failed with {type(error).__name__}: {error}. Mend that file.") from error
+    return module

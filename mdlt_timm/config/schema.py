@@ -1,0 +1,147 @@
+"""Every key of a recipe, with its default and range. `None` follows the data, the backbone or the hardware."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, SerializeAsAny, model_validator
+
+from mdlt_timm.config.base import PartSettings, PenaltySettings, Settings, tunable
+from mdlt_timm.config.parts import SLOTS
+
+FORMAT_VERSION = 1
+DEMO_DATA = "builtin:digits"
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Part = SerializeAsAny[PartSettings]
+
+
+class Shots(Settings):
+    many: int = Field(100, ge=1)  # more training images than this
+    few: int = Field(20, ge=1)  # at most this many
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.few > self.many:
+            raise ValueError("few must not exceed many")
+        return self
+
+
+class Thinning(Settings):
+    ratio: float = Field(0.0, ge=0, lt=1)
+    classes: int = Field(2, ge=1)
+
+
+class Data(Settings):
+    location: str | None = None
+    holdout: list[str] = Field(default_factory=list)
+    thin: Thinning = Field(default_factory=Thinning)
+    # Pool the training domains' splits and validate on this share of them; needs a held-out domain to test on.
+    resplit: float | None = Field(None, gt=0, lt=1)
+    shots: Shots = Field(default_factory=Shots)
+
+
+class LoRA(Settings):
+    rank: int = Field(8, ge=1, le=1024)
+    alpha: float = Field(16.0, gt=0)
+
+
+class Model(Settings):
+    name: str = "resnet50.tv_in1k"
+    pretrained: bool = True
+    image_size: int | None = Field(None, ge=8, le=2048)
+    batchnorm: Literal["frozen", "train"] = "frozen"
+    lora: LoRA | None = None
+    args: dict[str, Any] = Field(default_factory=dict)  # for timm.create_model
+
+
+class Augment(Settings):
+    crop_area: float = Field(0.7, gt=0, le=1)  # the least that a crop keeps; 1 turns cropping off
+    flip: Share = 0.5
+    jitter: float = Field(0.3, ge=0, le=0.5)
+    greyscale: Share = 0.1
+
+
+class Optimizer(Settings):
+    name: str = "adam"
+    lr: float = tunable(5e-5, {"log10": [-5, -3.5]}, gt=0)
+    weight_decay: float = tunable(0.0, {"log10": [-6, -3]}, ge=0)
+    betas: tuple[Annotated[float, Field(ge=0, lt=1)], Annotated[float, Field(ge=0, lt=1)]] | None = None
+    momentum: float = Field(0.9, ge=0, lt=1)
+    layer_decay: float | None = Field(None, gt=0, le=1)
+    head_lr_scale: float = Field(1.0, gt=0)
+
+
+class Schedule(Settings):
+    name: Literal["constant", "cosine", "tanh", "poly", "step"] = "constant"
+    warmup: float = Field(0.0, ge=0, lt=1)  # as a share of the stage
+    min_lr: float = Field(0.0, ge=0)
+    decay_rate: float = Field(0.1, gt=0)  # step: the factor; poly: the power
+    decay_every: float = Field(1 / 3, gt=0, le=1)  # step: as a share of the stage
+
+
+class Stage(Settings):
+    position: int = 0  # stages run by position, and in the order written where that is equal
+    trains: Literal["all", "head"] = "all"
+    steps: int | None = Field(None, ge=1, le=100_000_000)
+    epochs: float | None = Field(None, gt=0)  # passes over the smallest domain; counts where `steps` is unset
+    validate_every: int | None = Field(None, ge=1)
+    select: Literal["best", "last"] = "best"
+    keep_head: bool = False  # go on with the classifier of the stage before
+    only_if_better: bool = False  # than the stage before, on validation
+    sampler: Literal["natural", "balanced"] = "natural"
+    dropout: float = tunable(0.0, {"choice": [0.0, 0.1, 0.5]}, ge=0, lt=1)
+    views: int = Field(2, ge=1, le=1000)  # trains: head only. Cached augmented views per image, at least
+    views_per_pair: int = Field(64, ge=1, le=100_000)  # and per pair
+    cache_mb: float = Field(2048.0, gt=0)
+    optimizer: Optimizer = Field(default_factory=Optimizer)
+    schedule: Schedule = Field(default_factory=Schedule)
+    transform: Part
+    head: Part
+    loss: Part
+    reducer: Part
+    penalties: dict[str, SerializeAsAny[PenaltySettings]] = Field(default_factory=dict)
+    update: Part
+    average: Part
+
+    def parts(self) -> Iterator[tuple[str, PartSettings]]:
+        """(key, settings) of every part, where key is `loss`, `penalties.boda` and so on."""
+        yield from ((slot, getattr(self, slot)) for slot in SLOTS)
+        yield from ((f"penalties.{name}", penalty) for name, penalty in self.penalties.items())
+
+
+class Init(Settings):
+    """Take the stages up to `stage` from another run instead of training them."""
+
+    run: str
+    stage: str = "representation"
+
+
+class Runtime(Settings):
+    """How a run is carried out. None of it changes the result, so it may differ when a run continues."""
+
+    workers: int | None = Field(None, ge=0, le=256)
+    activation_checkpointing: bool = False
+    checkpoint_minutes: float = Field(10.0, ge=0, le=10)
+    image_cache_gb: float = Field(8.0, ge=0)  # decoded validation images, per node
+    cache_dir: str | None = None  # for streamed shards
+    cache_gb: float | None = Field(None, gt=0)
+    report: bool = True  # the analyses and report.html
+    track: bool = True  # keep a W&B record
+    wandb: str | None = Field(None, pattern=r"^[^/\s]+/[^/\s]+$")  # ENTITY/PROJECT: send that record online
+    push: str | None = Field(None, pattern=r"^[^/\s]+/[^/\s]+$")  # USER/REPO: push the model when training ends
+    public: bool = False
+
+
+class Config(Settings):
+    format_version: int = FORMAT_VERSION
+    name: str = "custom"  # of the method, in tables
+    seed: int = Field(0, ge=0)
+    batch_size: int = Field(24, ge=1, le=65_536)  # per domain, over all processes
+    domains_per_batch: int = Field(8, ge=1, le=1024)
+    precision: Literal["fp32", "bf16", "fp16"] | None = None
+    data: Data = Field(default_factory=Data)
+    model: Model = Field(default_factory=Model)
+    augment: Augment = Field(default_factory=Augment)
+    init: Init | None = None
+    stages: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")], Stage] = Field(min_length=1)
+    runtime: Runtime = Field(default_factory=Runtime)

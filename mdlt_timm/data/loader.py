@@ -1,0 +1,124 @@
+"""Decoding batches of images, in worker processes where there are any."""
+
+import io
+import multiprocessing
+import signal
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from mdlt_timm.config.schema import Augment
+from mdlt_timm.data import augment
+from mdlt_timm.data.shards import Shards
+from mdlt_timm.errors import UserError
+
+LOOKAHEAD = 64  # batches announced to the store before they are read
+
+
+@dataclass(frozen=True)
+class Request:
+    rows: np.ndarray
+    keys: np.ndarray | None = None  # one per row, for its augmentation; None for the evaluation transform
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """Request → uint8 [n, S, S, 3]."""
+
+    shards: Shards
+    size: int
+    settings: Augment
+
+    def __call__(self, request: Request) -> Tensor:
+        batch = np.empty((len(request.rows), self.size, self.size, 3), dtype=np.uint8)
+        drawn = None if request.keys is None else augment.geometry_draws(request.keys)
+        for position, jpeg in self.shards.read(request.rows):
+            image: Image.Image = Image.open(io.BytesIO(jpeg), formats=["JPEG"])
+            if drawn is None:
+                image = augment.resized(image, self.size)
+            else:
+                image = augment.reframed(image, self.size, self.settings, drawn[position])
+            batch[position] = np.atleast_3d(np.asarray(image))
+        return torch.from_numpy(batch)
+
+
+def announced(shards: Shards, requests: Iterable[Request]) -> Iterator[Request]:
+    """The same requests, each told to the store well before it is handed on, so that remote shards arrive in time."""
+    waiting: deque[Request] = deque()
+    for request in requests:
+        shards.prefetch(request.rows)
+        waiting.append(request)
+        if len(waiting) > LOOKAHEAD:
+            yield waiting.popleft()
+    yield from waiting
+
+
+class _Calls(Dataset):
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self.function = function
+
+    def __getitem__(self, argument: Any) -> Any:
+        try:
+            return self.function(argument)
+        except (UserError, OSError) as error:
+            return error  # raised in a worker, it would come back wrapped in a traceback
+
+
+class _Arguments:
+    current: Iterable[Any] = ()
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.current)
+
+
+def _leave_signals_to_the_parent(_: int) -> None:
+    """Ctrl-C and Slurm signal every process, and the parent needs its workers until it has saved."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+
+def _as_it_is(result: Any) -> Any:
+    return result
+
+
+class Workers:
+    """Maps a function over arguments, in order. The processes last from one `map` to the next, one `map` at a time."""
+
+    def __init__(self, function: Callable[[Any], Any], count: int, pin: bool) -> None:
+        self.arguments = _Arguments()
+        self.processes: list[Any] = []
+        self.loader = DataLoader(
+            _Calls(function),
+            batch_size=None,
+            sampler=self.arguments,
+            num_workers=count,
+            collate_fn=_as_it_is,
+            pin_memory=pin,
+            persistent_workers=count > 0,
+            worker_init_fn=_leave_signals_to_the_parent,
+            generator=torch.Generator(),  # or it would draw from the global one
+        )
+
+    def map(self, arguments: Iterable[Any]) -> Iterator[Any]:
+        self.arguments.current = arguments
+        before = multiprocessing.active_children()
+        results = iter(self.loader)
+        self.processes += [child for child in multiprocessing.active_children() if child not in before]
+        for result in results:
+            if isinstance(result, Exception):
+                raise result
+            yield result
+
+    def close(self) -> None:
+        iterator: Any = self.loader._iterator
+        if iterator:
+            iterator._shutdown_workers()
+        for process in self.processes:
+            process.kill()  # one that is stuck in a download ignores the polite request

@@ -1,0 +1,49 @@
+"""Which rows of the index a run trains, validates and tests on. Holding out or thinning copies no image."""
+
+import numpy as np
+
+from mdlt_timm.config.schema import Data
+from mdlt_timm.data import draws
+from mdlt_timm.data.imbalance import thin
+from mdlt_timm.data.shards import Shards
+from mdlt_timm.errors import UserError, unknown
+
+
+class View:
+    def __init__(self, shards: Shards, data: Data, seed: int) -> None:
+        self.shards = shards
+        names = shards.manifest.domains
+        for name in data.holdout:
+            if name not in names:
+                raise unknown("domain", name, names)
+        held = np.isin(shards.domain, [names.index(name) for name in data.holdout])
+        self.train, self.val, self.test = (
+            rows[~held[rows]] for rows in (shards.rows("train"), shards.rows("val"), shards.rows("test"))
+        )
+        if data.holdout:
+            self.test = np.flatnonzero(held)
+        if data.resplit:
+            self._resplit(np.flatnonzero(~held), data.resplit, seed)
+        if data.thin.ratio:
+            domain, label = shards.domain[self.train], shards.label[self.train]
+            self.train = self.train[thin(domain, label, ratio=data.thin.ratio, classes=data.thin.classes, seed=seed)]
+        self.counts = shards.counts(self.train)
+        # Methods know only the domains that they train on, numbered from 0.
+        self.training_domains = np.flatnonzero(self.counts.sum(1))
+        self.method_domain = np.cumsum(self.counts.sum(1) > 0) - 1
+
+    def _resplit(self, rows: np.ndarray, share: float, seed: int) -> None:
+        to_val = np.zeros(len(rows), dtype=bool)
+        for domain in np.unique(self.shards.domain[rows]):
+            inside = np.flatnonzero(self.shards.domain[rows] == domain)
+            random = np.random.default_rng(draws.key(seed, "resplit", self.shards.manifest.domains[domain]))
+            to_val[random.permutation(inside)[: int(share * len(inside))]] = True
+        self.train, self.val = rows[~to_val], rows[to_val]
+
+    def require(self, *splits: str) -> None:
+        for split in splits:
+            if not len(getattr(self, split)):
+                raise UserError(
+                    f"{self.shards.store.location} leaves no {split} images. Hold out fewer domains, or prepare the "
+                    f"data again with a {split} split; without a given split, `mdlt prepare` makes one."
+                )

@@ -1,0 +1,84 @@
+"""Heads other than one linear layer, and what any head becomes at test time."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mdlt_timm.methods.base import Batch, Head, Outputs, Task
+
+
+def classify(folded: dict[str, Tensor], features: Tensor, domains: Tensor) -> Tensor:
+    """Test-time logits [n, C] of a folded head. "context" [C, F], if there, reads the mean of each image's domain."""
+    logits = F.linear(features, folded["weight"], folded["bias"])
+    if "context" in folded:
+        for domain in domains.unique():
+            logits[domains == domain] += folded["context"] @ features[domains == domain].mean(0)
+    return logits
+
+
+class Bottleneck(Head):
+    """SMDG's head: z = Linear(F, 256), logits = Linear(256, C). With nothing between, the two fold into one."""
+
+    def setup(self, task: Task) -> None:
+        self.width = self.settings.width
+        self.projection = nn.Linear(task.width, self.width)
+        self.classifier = nn.Linear(self.width, task.counts.shape[1])
+
+    def embed(self, features: Tensor) -> Tensor:
+        return self.projection(features)
+
+    def fold(self) -> dict[str, Tensor]:
+        return {
+            "weight": self.classifier.weight @ self.projection.weight,
+            "bias": self.classifier(self.projection.bias),
+        }
+
+
+class MTL(Head):
+    """Marginal transfer learning (Blanchard et al. 2021): logits = Linear([z, mean z of the image's domain]).
+
+    In training that mean is a·batch mean + (1 − a)·stored; at test time it is the mean over the domain's images. The
+    public versions overwrite the mean with noise; this one doesn't.
+    """
+
+    means: Tensor
+
+    def setup(self, task: Task) -> None:
+        self.width = task.width
+        self.classifier = nn.Linear(2 * task.width, task.counts.shape[1])
+        self.register_buffer("means", torch.zeros(len(task.counts), task.width))
+
+    def _means(self, z: Tensor, batch: Batch) -> Tensor:
+        return torch.lerp(self.means[batch.present], batch.by_domain(z).mean(1), self.settings.batch_share)
+
+    def forward(self, z: Tensor, batch: Batch) -> Tensor:
+        context = self._means(z, batch)[:, None].expand_as(batch.by_domain(z)).flatten(0, 1)
+        return self.classifier(torch.cat([z, context], 1))
+
+    def commit(self, out: Outputs) -> None:
+        self.means[out.batch.present] = self._means(out.z, out.batch)
+
+    def fold(self) -> dict[str, Tensor]:
+        weight, context = self.classifier.weight.chunk(2, 1)
+        return {"weight": weight, "context": context, "bias": self.classifier.bias}
+
+
+class RSC(Head):
+    """Representation self-challenging (Huang et al. 2020, as in DomainBed).
+
+    Mutes the features with the largest gradient of the true logit, in the samples whose confidence this lowers most.
+    For a linear classifier that gradient is the true class's row of weights, so no backward pass is needed.
+    """
+
+    def forward(self, z: Tensor, batch: Batch) -> Tensor:
+        with torch.no_grad():
+            muted = _largest(self.classifier.weight[batch.labels], self.settings.feature_share)
+            before, after = (self.classifier(x).softmax(1).gather(1, batch.labels[:, None]) for x in (z, z * ~muted))
+            challenged = _largest((before - after).T, self.settings.sample_share).T
+        return self.classifier(z * ~(muted & challenged))
+
+
+def _largest(values: Tensor, share: float) -> Tensor:
+    """Marks the largest `share` of each row."""
+    chosen = values.topk(round(share * values.shape[1]), 1).indices
+    return torch.zeros_like(values, dtype=torch.bool).scatter_(1, chosen, True)

@@ -1,0 +1,75 @@
+"""Update rules with inner steps. They move the live weights and put them back, so no second model is needed."""
+
+import torch
+from torch import Tensor
+
+from mdlt_timm.methods.base import Batch
+from mdlt_timm.methods.objective import Engine, Update
+from mdlt_timm.methods.transforms import random_cycle
+
+
+def _parameters(engine: Engine) -> list[Tensor]:
+    return [parameter for group in engine.optimizers["model"].param_groups for parameter in group["params"]]
+
+
+def _domain_loss(engine: Engine, batch: Batch, block: int) -> Tensor:
+    return engine.objective(engine.features(block), batch.only(block)).terms["objective"]
+
+
+class MLDG(Update):
+    """Li et al. 2018, first order, as in DomainBed.
+
+    For each domain i and the next, j, of a random cycle: G_i is the gradient on i, and G_j that on j after one step of
+    a fresh Adam with G_i. The optimizer steps with Σ (G_i + β·G_j) / m.
+    """
+
+    def forward(self, engine: Engine, batch: Batch) -> dict[str, Tensor]:
+        parameters, m = _parameters(engine), len(batch.present)
+        start = [parameter.detach().clone() for parameter in parameters]
+        total = [torch.zeros_like(parameter) for parameter in parameters]
+        losses = []
+        for i, j in random_cycle(batch.random, m):
+            inner = _domain_loss(engine, batch, i)
+            engine.backward(inner)
+            self._first_adam_step(engine)
+            outer = self.settings.beta * _domain_loss(engine, batch, j)
+            engine.backward(outer)  # adds to G_i
+            with torch.no_grad():
+                for parameter, before, gradient in zip(parameters, start, total, strict=True):
+                    parameter.copy_(before)
+                    if parameter.grad is not None:
+                        gradient.add_(parameter.grad, alpha=1 / m)
+                    parameter.grad = None
+            losses.append((inner + outer).detach())
+        for parameter, gradient in zip(parameters, total, strict=True):
+            parameter.grad = gradient
+        engine.step()
+        return {"objective": torch.stack(losses).mean()}
+
+    @staticmethod
+    @torch.no_grad()
+    def _first_adam_step(engine: Engine) -> None:
+        """With empty moments, Adam's step is −lr·g / (|g| + ε)."""
+        for group in engine.optimizers["model"].param_groups:
+            for parameter in group["params"]:
+                if parameter.grad is not None:
+                    gradient = engine.unscaled(parameter.grad).add(parameter, alpha=group["weight_decay"])
+                    # An fp16 overflow must not reach the weights; it still skips the outer step.
+                    parameter.sub_((gradient / (gradient.abs() + 1e-8)).nan_to_num_(), alpha=group["lr"])
+
+
+class Fish(Update):
+    """Shi et al. 2022: from w, one optimizer step per domain in order gives w′; then w ← w + meta_lr·(w′ − w)."""
+
+    def forward(self, engine: Engine, batch: Batch) -> dict[str, Tensor]:
+        parameters = _parameters(engine)
+        start = [parameter.detach().clone() for parameter in parameters]
+        losses = []
+        for block in range(len(batch.present)):
+            loss = _domain_loss(engine, batch, block)
+            engine.backward(loss)
+            engine.step()
+            losses.append(loss.detach())
+        with torch.no_grad():
+            torch._foreach_lerp_(parameters, start, 1 - self.settings.meta_lr)
+        return {"objective": torch.stack(losses).mean(), "last_inner_loss": losses[-1]}

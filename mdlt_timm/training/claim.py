@@ -1,0 +1,129 @@
+"""Taking a run folder: only an empty one, or the same run. And the record of what it takes to repeat that run."""
+
+import platform
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+
+from mdlt_timm.config import own
+from mdlt_timm.config.recipes import flatten
+from mdlt_timm.config.schema import DEMO_DATA, Config
+from mdlt_timm.data.shards import Shards
+from mdlt_timm.errors import UserError, listing
+from mdlt_timm.runs import FORMAT_VERSION, RunFolder
+from mdlt_timm.system import LOCK, PARTIAL, atomic, exclusive, sha256, write_json, write_text
+from mdlt_timm.training.processes import Processes
+
+PACKAGES = ("mdlt-timm", "torch", "timm", "accelerate", "numpy", "pillow")
+PATHS = ("data.location", "init.run")  # where things lie is not configuration
+
+
+@contextmanager
+def hold(folder: RunFolder, config: Config) -> Iterator[None]:
+    if folder.path.exists() and not folder.record_file.is_file():
+        ours = {LOCK, folder.record_file.name + PARTIAL}
+        if config.data.location == DEMO_DATA:
+            ours.add(folder.shards.name)
+        if foreign := sorted(entry.name for entry in folder.path.iterdir() if entry.name not in ours):
+            raise UserError(f"{folder.path} is not a run, and holds {listing(foreign)}. Choose a new or empty --out.")
+    elif folder.path.exists():
+        folder.record()
+    with exclusive(folder.path):
+        yield
+
+
+def own_files(config: Config) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    for stage in config.stages.values():
+        for file in (own.split(part.name)[0] for _, part in stage.parts() if own.is_own(part.name)):
+            if sha256(files.setdefault(file.name, file)) != sha256(file):
+                raise UserError(f"two different files of parts are called {file.name}. Rename one.")
+    return files
+
+
+def as_saved(config: Config, shards: Shards) -> dict[str, Any]:
+    """What config.yaml holds. Without `runtime`, repeating a run never sends anything anywhere unasked."""
+    saved = config.model_dump(mode="json", exclude={"runtime"})
+    if config.data.location != DEMO_DATA:
+        saved["data"]["location"] = shards.store.location
+    for stage in saved["stages"].values():
+        for part in (*stage.values(), *stage["penalties"].values()):
+            if isinstance(part, dict) and own.is_own(part.get("name")):
+                file, name = own.split(part["name"])
+                part["name"] = f"parts/{file.name}:{name}"
+    return saved
+
+
+def differences(theirs: dict[str, Any], ours: dict[str, Any]) -> list[str]:
+    there, here = ({"stages": list(config.get("stages", ())), **flatten(config)} for config in (theirs, ours))
+    keys = [key for key in there | here if key not in PATHS and there.get(key) != here.get(key)]
+    return [f"{key} is {there.get(key, 'unset')} there and {here.get(key, 'unset')} here" for key in keys]
+
+
+def identity(config: Config, shards: Shards) -> dict[str, Any]:
+    """The content behind the configuration's paths."""
+    source = RunFolder(Path(config.init.run)).stage_model(config.init.stage) if config.init else None
+    return {
+        "data_fingerprint": shards.manifest.fingerprint,
+        "parts": {name: sha256(file) for name, file in own_files(config).items()},
+        "init": sha256(source) if source and source.is_file() else None,
+    }
+
+
+def check_same_run(folder: RunFolder, config: Config, shards: Shards) -> None:
+    if not folder.config_file.is_file():
+        return
+    record, ours = folder.record(), identity(config, shards)
+    mend = "Choose another --out."
+    if record["data_fingerprint"] != ours["data_fingerprint"]:
+        prints = f"{record['data_fingerprint'][:12]}, not {ours['data_fingerprint'][:12]}"
+        raise UserError(f"{folder.path} holds a run on other data (fingerprint {prints}). {mend}")
+    if changed := differences(folder.config(), as_saved(config, shards)):
+        raise UserError(f"{folder.path} holds a run with another configuration: {listing(changed, 3)}. {mend}")
+    if edited := [name for name, digest in ours["parts"].items() if record["parts"].get(name) != digest]:
+        raise UserError(f"{listing(edited)} has changed since the run in {folder.path} began. {mend}")
+    if ours["init"] and ours["init"] != record["init"]:
+        raise UserError(f"{folder.path} holds a run that started from another model than this --init. {mend}")
+
+
+def begin(folder: RunFolder, config: Config, shards: Shards, processes: Processes) -> None:
+    """Record one more launch of the run. config.yaml comes last: until it is there, nothing has begun."""
+    started = folder.config_file.is_file()
+    record = {"format_version": FORMAT_VERSION, "seed": config.seed, **identity(config, shards), "launches": []}
+    record = folder.record() if started else record
+    gpu = processes.device.type == "cuda"
+    launch = {
+        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "versions": {"python": platform.python_version(), **{package: version(package) for package in PACKAGES}},
+        "hardware": {
+            "device": torch.cuda.get_device_name() if gpu else torch.cpu.get_capabilities().get("cpu_name", "CPU"),
+            "machine": platform.machine(),
+            "processes": processes.count,
+            "cores_per_process": processes.cores,
+            "threads": torch.get_num_threads(),
+        },
+        "seconds": {},
+    }
+    write_json(folder.record_file, {**record, "launches": [*record["launches"], launch]})
+    if not started:
+        for name, file in own_files(config).items():
+            folder.parts.mkdir(exist_ok=True)
+            with atomic(folder.parts / name) as scratch:
+                shutil.copyfile(file, scratch)
+        write_text(folder.config_file, yaml.safe_dump(as_saved(config, shards), sort_keys=False, allow_unicode=True))
+    for leftover in folder.checkpoints.glob("*"):
+        if leftover.name.endswith(PARTIAL) or leftover.name.startswith(".tmp"):
+            leftover.unlink()
+
+
+def record_time(folder: RunFolder, seconds: dict[str, float]) -> None:
+    record = folder.record()
+    record["launches"][-1]["seconds"] = {phase: round(spent, 3) for phase, spent in seconds.items()}
+    write_json(folder.record_file, record)

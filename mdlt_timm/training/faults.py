@@ -1,0 +1,70 @@
+"""Signals, and the faults of a machine as messages that say what to do."""
+
+import re
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+from safetensors import SafetensorError
+
+from mdlt_timm.errors import UserError
+
+AGAIN = "run the same command again to continue from the last checkpoint."
+FAULTS = {
+    r"out of memory|can't allocate memory|MemoryError": (
+        "out of memory. Run the same command again with --activation-checkpointing or more processes, "
+        "or start a run in a new --out with a smaller --batch-size or --image-size."
+    ),
+    r"shared memory|/torch_\w+>": f"shared memory is full. Enlarge /dev/shm or lower --workers, and {AGAIN}",
+    r"DataLoader worker": f"a data worker died, most often for lack of memory. Lower --workers and {AGAIN}",
+    r"No space left|[Qq]uota exceeded|File too large": f"the disk is full. Free some space and {AGAIN}",
+    r"gloo|NCCL|Connection (closed|reset)|DistNetworkError": f"another process of this run died. See why in its log, and {AGAIN}",
+}
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError, OSError, SafetensorError) as error:
+        for pattern, message in FAULTS.items():
+            if re.search(pattern, f"{type(error).__name__}: {error}"):
+                raise UserError(message) from error
+        raise
+
+
+class Stopped(KeyboardInterrupt):
+    """All processes have agreed to stop here."""
+
+
+class Signals:
+    """Turns SIGTERM and Ctrl-C into KeyboardInterrupt or, while there is work to save, into a flag."""
+
+    def __init__(self) -> None:
+        self.stop = self.deferring = False
+        self.previous: dict[int, Any] = {}
+
+    def _receive(self, number: int, _: object) -> None:
+        # Slurm and the launcher may each send SIGTERM, so only a second Ctrl-C means "now".
+        if not self.deferring or (self.stop and number == signal.SIGINT):
+            raise KeyboardInterrupt
+        self.stop = True
+
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
+        self.deferring = True
+        try:
+            yield
+        finally:
+            self.deferring = False
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            self.previous = {number: signal.signal(number, self._receive) for number in (signal.SIGINT, signal.SIGTERM)}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self.previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,212 @@
+"""The training loop of a stage. It names no method: the engine runs whichever parts the recipe put in the slots."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mdlt_timm.config.rules import is_pretext
+from mdlt_timm.data import draws
+from mdlt_timm.data.order import Order
+from mdlt_timm.errors import UserError
+from mdlt_timm.methods.base import Part
+from mdlt_timm.progress import Progress
+from mdlt_timm.training import feeds
+from mdlt_timm.training.engine import Engine
+from mdlt_timm.training.faults import Stopped
+from mdlt_timm.training.job import Job, Tensors
+
+
+@dataclass
+class Place:
+    """How far a stage has come. Batches and random numbers follow from the step, so nothing of theirs is saved."""
+
+    step: int = 0  # the next one to take
+    chores: int = 0  # how many of those that come before it are done
+    unlogged: list[dict[str, float]] = field(default_factory=list)  # the terms of each step since the last record
+    best: dict[str, Any] | None = None  # step, val, head and, unless it is frozen, backbone
+
+
+class StageLoop:
+    def __init__(self, job: Job, name: str, saved: dict[str, Any] | None) -> None:
+        self.job, self.name, self.stage = job, name, job.config.stages[name]
+        assert self.stage.steps and self.stage.validate_every
+        self.steps, self.validate_every = self.stage.steps, self.stage.validate_every
+        self.log_every = max(1, min(50, self.steps // 30))
+        self.steps_before = sum(job.config.stages[done["name"]].steps or 0 for done in job.finished)
+        self.processes, network = job.passes.processes, job.passes.network
+        self.backbone, self.frozen = network.backbone, self.stage.trains == "head"
+        self.key = draws.key(job.config.seed, name)
+
+        counts = torch.from_numpy(job.view.counts[job.view.training_domains])
+        trained = (None, None) if self.frozen else (self.backbone.train().model, network.prepared)
+        self.engine = Engine(self.stage, counts, self.backbone.width, self.processes, self.key, *trained)
+        self.place = Place(**saved["place"]) if saved else Place()
+        if saved:
+            self.engine.restore(saved["engine"])
+        else:
+            if self.stage.keep_head:
+                self.engine.objective.head.classifier.load_state_dict(job.head)
+            if self.stage.only_if_better:
+                self.keep(None, job.finished[-1]["val"], job.head)
+        self.on_device: list[dict[str, Tensor]] = []  # terms not yet fetched, so that a step never waits for the GPU
+        self.saved_at = time.monotonic()
+
+    def run(self) -> dict[str, Any]:
+        """Train, leave the selected model in the job, and return its step and validation metrics."""
+        job, place = self.job, self.place
+        order = Order(
+            job.view.shards,
+            job.view.train,
+            key=self.key,
+            batch_size=job.config.batch_size,
+            domains_per_batch=job.config.domains_per_batch,
+            balanced=self.stage.sampler == "balanced",
+        )
+        if self.frozen:
+            feed = feeds.cached_features(job.passes, order, job.view, self.stage, place.step, self.steps)
+        else:
+            feed = feeds.images(job.passes, order, place.step, self.steps)
+        self.progress = Progress(self.name, self.steps, "step", done=place.step, show=self.processes.is_main)
+        self.clock = (place.step, job.journal.seconds[self.name])
+        try:
+            with self.progress:
+                while True:
+                    # A stop may cut any chore short. Each changes state only at its end, and is then counted.
+                    for chore in self.chores()[place.chores :]:
+                        chore()
+                        place.chores += 1
+                    if place.step == self.steps:
+                        break
+                    with job.journal.timed(self.name):
+                        self.step(*next(feed))
+                    overdue = time.monotonic() - self.saved_at >= 57 * job.config.runtime.checkpoint_minutes
+                    stop, overdue = self.processes.any(job.signals.stop, overdue)
+                    if stop:
+                        raise Stopped
+                    if overdue:
+                        self.save()
+                    job.checkpoints.check()
+        except Stopped:
+            self.save()
+            job.checkpoints.wait()
+            where = f"stopped in stage {self.name} at step {place.step} of {self.steps}"
+            raise KeyboardInterrupt(f"{where}, and saved. Run the same command again to continue.") from None
+        if place.best is None:
+            job.head = {}
+            return {"step": self.steps - 1, "val": None}
+        if not self.frozen:
+            job.load_backbone(place.best["backbone"])
+        job.head = place.best["head"]
+        return {"step": place.best["step"], "val": place.best["val"]}
+
+    def step(self, rows: Any, inputs: Tensor) -> None:
+        if not self.frozen:
+            self.job.features.clear()
+            if not self.backbone.training:
+                self.backbone.train()
+        pairs = feeds.pairs(self.job.view, rows, self.processes.device)
+        self.on_device.append(self.engine.train_step(self.place.step, inputs, *pairs))
+        self.place.step, self.place.chores = self.place.step + 1, 0
+        self.images_per_step = rows.size
+        self.progress.advance()
+
+    def chores(self) -> list[Callable[[], None]]:
+        """What is due between the last step and the next."""
+        step, last = self.place.step, self.place.step - 1
+
+        def due(every: int) -> bool:
+            return step == self.steps or (last > 0 and last % every == 0)
+
+        chores: list[Callable[[], None]] = [self.log] if due(self.log_every) else []
+        if due(self.validate_every):
+            chores += [self.save] if is_pretext(self.stage) else [self.observe, self.validate, self.save]
+        if step < self.steps:
+            chores += [partial(self.refresh, part) for part in self.engine.refreshing(step)]
+        return chores
+
+    def fetch_terms(self) -> None:
+        if not self.on_device:
+            return
+        values = iter(torch.stack([term for terms in self.on_device for term in terms.values()]).tolist())
+        for step, terms in enumerate(self.on_device, self.place.step - len(self.on_device)):
+            self.place.unlogged.append({name: next(values) for name in terms})
+            for name, value in self.place.unlogged[-1].items():
+                if not math.isfinite(value):
+                    raise self.diverged(f"the term `{name}` became {value} at step {step}")
+        self.on_device.clear()
+
+    @torch.no_grad()
+    def check_finite(self) -> None:
+        self.fetch_terms()
+        if not torch.stack(torch._foreach_norm(self.engine.weights)).isfinite().all():
+            raise self.diverged(f"the weights became non-finite at step {self.place.step - 1}")
+
+    def diverged(self, what: str) -> UserError:
+        return UserError(
+            f"stage {self.name}: {what}. The last good checkpoint is kept. Start a run in a new --out with a lower "
+            "optimizer.lr, a lower weight for that term, or --precision fp32."
+        )
+
+    def stamp(self) -> dict[str, Any]:
+        return {"stage": self.name, "step": self.place.step - 1, "run_step": self.steps_before + self.place.step - 1}
+
+    def log(self) -> None:
+        journal, unlogged = self.job.journal, self.place.unlogged
+        with journal.timed(self.name):
+            self.fetch_terms()
+        series = {name: [each[name] for each in unlogged if name in each] for terms in unlogged for name in terms}
+        means = {name: sum(values) / len(values) for name, values in series.items()}
+        unlogged.clear()
+        rate = self.engine.optimizers["model"].param_groups[0]["lr"]
+        journal.metrics({**self.stamp(), "train": means, "lr": rate})
+        self.progress.note = " ".join(f"{name} {value:.3f}" for name, value in means.items() if name != "objective")
+        (step, seconds), self.clock = self.clock, (self.place.step, journal.seconds[self.name])
+        if self.place.step > step:
+            images = (self.place.step - step) * self.images_per_step
+            journal.throughput({**self.stamp(), "images_per_second": images / (self.clock[1] - seconds)})
+
+    @torch.no_grad()
+    def head(self) -> Tensors:
+        return {name: tensor.detach().clone() for name, tensor in self.engine.objective.head.fold().items()}
+
+    @torch.no_grad()
+    def observe(self) -> None:
+        self.check_finite()
+        self.engine.average.observe(lambda: self.job.score("val", self.head()).loss)
+
+    def validate(self) -> None:
+        stale = self.job.features.clear if not self.frozen else lambda: None  # the candidate may be another backbone
+        with self.engine.candidate():
+            stale()
+            head = self.head()
+            scored = self.job.score("val", head)
+            stale()
+            if not math.isfinite(scored.loss):
+                raise self.diverged(f"the validation loss became {scored.loss} at step {self.place.step - 1}")
+            best = self.place.best
+            eligible = self.stage.select == "best" or self.place.step == self.steps
+            if eligible and (best is None or scored.metrics["mean"] > best["val"]["mean"]):
+                self.keep(self.place.step - 1, scored.metrics, head)
+        self.job.journal.metrics({**self.stamp(), "val": scored.metrics, "val_loss": scored.loss})
+        self.processes.say(f"{self.name}: step {self.place.step - 1}, validation {scored.metrics['mean']:.1f}%")
+
+    def keep(self, step: int | None, val: dict[str, Any], head: Tensors) -> None:
+        weights = {} if self.frozen else {name: t.clone() for name, t in self.backbone.state_dict().items()}
+        self.place.best = {"step": step, "val": val, "head": head, "backbone": weights}
+
+    @torch.no_grad()
+    def refresh(self, part: Part) -> None:
+        job, key = self.job, draws.key(self.key, self.place.step, "refresh")
+        with job.journal.timed("refresh"):
+            part.refresh(feeds.TrainingPass(job.passes, job.view, key, self.engine.objective.head.embed))
+
+    def save(self) -> None:
+        self.check_finite()
+        self.saved_at = time.monotonic()
+        self.job.save({"place": vars(self.place), "engine": self.engine.state()})

@@ -1,0 +1,104 @@
+"""A run from end to end: claim the folder, train each stage, test, export, report."""
+
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from mdlt_timm.config.rules import check_processes
+from mdlt_timm.config.schema import DEMO_DATA, Config
+from mdlt_timm.data.demo import prepare_demo
+from mdlt_timm.data.manifest import MANIFEST
+from mdlt_timm.data.shards import Shards
+from mdlt_timm.data.view import View
+from mdlt_timm.errors import UserError
+from mdlt_timm.runs import RunFolder
+from mdlt_timm.system import write_json
+from mdlt_timm.training import checkpoints, claim, prelude, results
+from mdlt_timm.training.faults import Signals, explained
+from mdlt_timm.training.job import Job
+from mdlt_timm.training.journal import Journal
+from mdlt_timm.training.loop import StageLoop
+from mdlt_timm.training.passes import Passes
+from mdlt_timm.training.processes import Processes
+
+
+def run(config: Config, out: Path) -> dict[str, Any]:
+    """Start, continue or recognise the run in `out`, and return its results."""
+    started = time.perf_counter()
+    config, folder = config.model_copy(deep=True), RunFolder(out)
+    location, runtime = config.data.location, config.runtime
+    if location is None:
+        raise UserError("no data was given. Add --data SHARDS, a folder made by `mdlt prepare` or its URL.")
+    with explained(), Signals() as signals, ExitStack() as stack:
+        processes = Processes(config.precision)
+        check_processes(config, processes.count)
+
+        def hold() -> None:
+            stack.enter_context(claim.hold(folder, config))
+            if location == DEMO_DATA and not (folder.shards / MANIFEST).is_file():
+                prepare_demo(folder.shards)
+
+        if location == DEMO_DATA:
+            processes.on_main(hold)
+        shards = Shards(str(folder.shards) if location == DEMO_DATA else location, runtime.cache_dir, runtime.cache_gb)
+        view = prelude.complete(config, shards, processes)
+        if location != DEMO_DATA:
+            processes.on_main(hold)
+        processes.on_main(lambda: claim.check_same_run(folder, config, shards))
+        if processes.on_main(lambda: folder.finished):
+            processes.say(f"{folder.path} is already finished; nothing to train.")
+        else:
+            job, saved = _open_job(config, folder, view, processes, signals, stack)
+            job.journal.seconds["start-up"] = time.perf_counter() - started
+            _train(job, folder, saved)
+            _finish(job, folder)
+        return processes.on_main(folder.results)
+
+
+def _open_job(
+    config: Config, folder: RunFolder, view: View, processes: Processes, signals: Signals, stack: ExitStack
+) -> tuple[Job, dict[str, Any] | None]:
+    """The job as its newest checkpoint left it, and the state of the stage that was running, if one was."""
+    store = stack.enter_context(closing(checkpoints.Checkpoints(folder.checkpoints)))
+    newest = processes.on_main(store.newest)
+    saved = checkpoints.load(newest) if newest else prelude.borrowed_model(config, view.shards) if config.init else {}
+    network = prelude.build_network(config, view, processes)
+    passes = stack.enter_context(closing(Passes(network, view.shards, config.runtime, lambda: signals.stop)))
+    processes.on_main(lambda: claim.begin(folder, config, view.shards, processes))
+    job = Job(config, view, passes, store, Journal(folder, saved.get("records", []), processes.is_main), signals)
+    if processes.is_main:
+        stack.callback(claim.record_time, folder, job.journal.seconds)
+    if saved:
+        job.restore(saved)
+    sizes = f"{len(view.train)} training images in {len(view.training_domains)} domains"
+    hardware = f"{processes.count} × {processes.device.type}, {processes.precision}"
+    processes.say(f"{config.name}: {config.model.name} at {config.model.image_size} px, {sizes}, {hardware}")
+    if newest:
+        step = f" at step {saved['stage']['place']['step']}" if saved["stage"] else ""
+        processes.say(f"continuing from {newest.name}, in stage {min(len(job.finished) + 1, len(config.stages))}{step}")
+    return job, saved.get("stage")
+
+
+def _train(job: Job, folder: RunFolder, saved: dict[str, Any] | None) -> None:
+    for name in list(job.config.stages)[len(job.finished) :]:
+        with job.signals.deferred():
+            selected = StageLoop(job, name, saved).run()
+        saved = None
+        test = job.score("test", job.head).metrics if selected["val"] else None
+        job.finished.append({"name": name, **selected, "test": test})
+        if job.passes.processes.is_main:
+            job.checkpoints.save({**job.model(), "records": job.journal.records}, folder.stage_model(name))
+        job.save(None)
+
+
+def _finish(job: Job, folder: RunFolder) -> None:
+    test = job.score("test", job.head)
+    summary = results.gather_results(job, test)
+    if not job.passes.processes.is_main:
+        return
+    with job.journal.timed("export"):
+        results.write_predictions(job, folder, test)
+        results.write_model(job, folder)
+    job.checkpoints.wait()
+    write_json(folder.results_file, summary)

@@ -1,0 +1,8 @@
+# Digits-MLT: a four-layer network from scratch, without augmentation.
+#   mdlt train boda digits-mlt --data SHARDS --out RUN
+extends: mdlt
+protocol:
+  model: {name: digits_cnn, pretrained: false, image_size: 28}
+  augment: {crop_area: 1, flip: 0, jitter: 0, greyscale: 0}
+  batch_size: 64
+  optimizer: {lr: 1.0e-3}

@@ -1,0 +1,6 @@
+# The ablation of BoDA with neither balanced distances nor calibration.
+#   mdlt train da --data SHARDS --out RUN
+extends: boda-r
+stages:
+  representation:
+    penalties: {boda: {balanced: false, nu: 0}}

@@ -1,0 +1,6 @@
+# DANN: features that hide the domain from a discriminator.
+#   mdlt train dann --data SHARDS --out RUN
+stages:
+  representation:
+    update: dann
+    optimizer: {betas: [0.5, 0.9]}

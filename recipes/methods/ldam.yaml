@@ -1,0 +1,5 @@
+# LDAM: larger margins for rarer classes.
+#   mdlt train ldam --data SHARDS --out RUN
+stages:
+  representation:
+    loss: ldam

@@ -1,0 +1,5 @@
+# MLDG: first-order meta-learning over domains.
+#   mdlt train mldg --data SHARDS --out RUN
+stages:
+  representation:
+    update: mldg
