@@ -88,4 +88,4 @@ def _without_repeats(images: list[SourceImage]) -> list[SourceImage]:
 
 def _storable(name: str) -> str:
     """A file name that isn't UTF-8 gets escapes, since Parquet and JSON can hold nothing else."""
-    return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
+    return name if name.isascii() else name.encode(errors="surrogateescape").decode(errors="backslashreplace")

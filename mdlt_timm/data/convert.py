@@ -45,25 +45,26 @@ FACTS = np.dtype(
 
 @dataclass
 class Converted:
-    packs: list[str]  # image i is in packs[i // PACK_IMAGES]
+    packs: list[str]  # the file that holds each image
     facts: np.ndarray  # of FACTS, one per image
     failures: dict[int, str]  # the reason, by image
 
 
 def convert(locations: Sequence[Location], work: Path, *, size: int, workers: int) -> Converted:
-    runs = (locations[start : start + PACK_IMAGES] for start in range(0, len(locations), PACK_IMAGES))
+    runs = enumerate(locations[start : start + PACK_IMAGES] for start in range(0, len(locations), PACK_IMAGES))
     packs, facts, failures = [], [], {}
     with Progress("reading images", len(locations), "images") as progress:
         for pack, found, failed in in_parallel(partial(_pack, work=work, size=size), runs, workers):
             failures.update({progress.done + position: reason for position, reason in failed})
-            packs.append(pack)
+            packs += [pack] * len(found)
             facts.append(found)
             progress.advance(len(found))
     return Converted(packs, np.concatenate(facts), failures)
 
 
-def _pack(locations: Sequence[Location], work: Path, size: int) -> tuple[str, np.ndarray, list[tuple[int, str]]]:
-    pack = work / f"{draws.key(size, repr([(*where, _version(where.file)) for where in locations])):016x}.pack"
+def _pack(run: tuple[int, Sequence[Location]], work: Path, size: int) -> tuple[str, np.ndarray, list[tuple[int, str]]]:
+    number, locations = run
+    pack = work / f"{draws.key(number, size, repr([(*where, _version(where.file)) for where in locations])):016x}.pack"
     record = pack.with_suffix(".npz")
     if not record.exists():
         rows, failed = [], []

@@ -76,6 +76,10 @@ def make_shards(
 
 
 def _build(source: Source, catalog: Catalog, settings: Settings, work: Path, workers: int) -> Manifest:
+    # Said before the long work, so that a source that was misread can be stopped early.
+    for role, title, names in (("domain", "Domains", catalog.domains), ("label", "Classes", catalog.classes)):
+        doubt = f". If there are more, check the folder levels or pass --{role}-column." if len(names) == 1 else ""
+        say(f"{title} ({len(names)}): {listing(names, 8)}{doubt}")
     assignment = Assignment(catalog, settings)
     converted = convert(catalog.locations, work, size=settings.size, workers=workers)
     notes = _account(catalog, converted, settings.skip_unreadable)
@@ -83,8 +87,6 @@ def _build(source: Source, catalog: Catalog, settings: Settings, work: Path, wor
     plan = lay_out(catalog.domain, catalog.label, split, shard_size=settings.shard_size, seed=settings.seed)
     shards, index = write(plan, catalog, converted, work, workers)
     counts = " / ".join(f"{np.count_nonzero(split == number):,} {name}" for number, name in enumerate(SPLITS))
-    say(f"Domains ({len(catalog.domains)}): {listing(catalog.domains, 8)}")
-    say(f"Classes ({len(catalog.classes)}): {listing(catalog.classes, 8)}")
     say(f"Wrote {counts} images in {len(shards)} shards, {sum(shard.bytes for shard in shards) / 1e6:,.1f} MB.")
     return Manifest(
         name=source.name,

@@ -18,8 +18,10 @@ Result = TypeVar("Result")
 
 def in_parallel(work: Callable[[Task], Result], tasks: Iterable[Task], workers: int) -> Iterator[Result]:
     """`map` on several cores. Tasks are made only a little ahead of need."""
+    # Workers exit when this pipe closes, which the kernel sees to even if this process is killed.
+    lifeline, held = os.pipe()
     # Forking spares a caller's script the `__main__` guard, and each worker its imports.
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _follow_parent)
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _hold_on, (lifeline, held))
     pending: deque[Future[Result]] = deque()
     try:
         for task in tasks:
@@ -28,17 +30,20 @@ def in_parallel(work: Callable[[Task], Result], tasks: Iterable[Task], workers: 
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+        pool.shutdown()
     except BrokenProcessPool:
         raise UserError("a worker was killed, most likely for memory. Run this again with fewer --workers.") from None
     finally:
-        pool.shutdown(wait=not pending, cancel_futures=True)
+        os.close(held)
+        pool.shutdown()
+        os.close(lifeline)
 
 
-def _follow_parent() -> None:
-    def exit_with_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
+def _hold_on(lifeline: int, held: int) -> None:
+    def exit_when_cut() -> None:
+        os.read(lifeline, 1)
+        os._exit(1)
 
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C reaches the whole group, and the parent does the talking
-    threading.Thread(target=exit_with_parent, daemon=True).start()
+    os.close(held)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the parent does the talking
+    threading.Thread(target=exit_when_cut, daemon=True).start()

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from mdlt_timm.data import draws
 from mdlt_timm.data.catalog import Catalog
-from mdlt_timm.data.convert import PACK_IMAGES, Converted
+from mdlt_timm.data.convert import Converted
 from mdlt_timm.data.layout import Planned
 from mdlt_timm.data.manifest import INDEX, INDEX_SCHEMA, SPLITS, Shard, StoredFile
 from mdlt_timm.data.workers import in_parallel
@@ -76,7 +76,7 @@ def _tars(plan: Sequence[Planned], names: list[str], catalog: Catalog, converted
             [catalog.paths[image] for image in images],
             catalog.domain[members].tolist(),
             catalog.label[members].tolist(),
-            [converted.packs[image // PACK_IMAGES] for image in images],
+            [converted.packs[image] for image in images],
             facts["offset"].tolist(),
             facts["size"].tolist(),
         )

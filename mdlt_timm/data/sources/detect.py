@@ -11,7 +11,7 @@ from mdlt_timm.data.images import is_image, is_junk
 from mdlt_timm.data.sources.archives import ARCHIVE, archive_files, is_archive
 from mdlt_timm.data.sources.base import SPLIT_WORDS, Files, Location, Source, fold
 from mdlt_timm.data.sources.folders import folder_files, from_folders
-from mdlt_timm.data.sources.huggingface import SAVED, embeds_images, from_huggingface
+from mdlt_timm.data.sources.huggingface import SAVED, embeds_images, from_huggingface, is_dataset
 from mdlt_timm.data.sources.records import USUAL, Record
 from mdlt_timm.data.sources.tables import from_tables, read_table
 from mdlt_timm.data.sources.wds import from_webdataset, is_webdataset
@@ -58,12 +58,16 @@ def read_source(
 
     records = _records(tables, columns, paths[0])
     trees = {path: folder_files(path) if path.is_dir() else archive_files(path, scratch) for path in paths}
-    if paths[0].is_dir() and len(paths) == 1 and not _mostly_images(files := trees[paths[0]]):
-        if any(embeds_images(paths[0] / file) for file in files):
-            source = from_huggingface(name, [str(paths[0])], subset, own_columns, scratch)
+    if len(paths) == 1 and (folder := paths[0]).is_dir():
+        others = sorted(file for file in trees[folder] if not is_image(file))
+        if is_dataset(folder, others) and not (tables and len(others) < len(trees[folder])):
+            source = from_huggingface(name, [str(folder)], subset, own_columns, scratch)
             return _relisted(source, tables, columns)
-        archives = [paths[0] / file for file in sorted(files) if is_archive(file)]
-        trees = {archive: archive_files(archive, scratch) for archive in archives} or trees
+        out = scratch.parent.resolve()  # may lie in the source, and its tars are none of it
+        archives = [folder / file for file in others if is_archive(file) and (folder / file).resolve().parent != out]
+        # A folder of shards may have a picture for its README, and a folder of images the archive they came in.
+        if archives and len(archives) >= len(trees[folder]) - len(others):
+            trees = {archive: archive_files(archive, scratch) for archive in archives}
     first, files = next(iter(trees.items()))
     if not tables and first.is_file() and is_webdataset(files, columns):
         return from_webdataset(name, trees, columns)
@@ -115,13 +119,6 @@ def _relisted(source: Source, tables: list[Path], columns: Mapping[str, str]) ->
         return source
     files = {image.path: image.location for image in source.images}
     return from_tables(source.name, _records(tables, columns, None), files)
-
-
-def _mostly_images(files: Files) -> bool:
-    """A folder of shards may have a picture for its README, and a folder of images its own archive."""
-    return any(is_image(path) and path.count("/") >= 1 for path in files) and sum(map(is_image, files)) > sum(
-        is_archive(path) or path.endswith(".parquet") for path in files
-    )
 
 
 def _listed_files(root: Path, records: list[Record]) -> Files:

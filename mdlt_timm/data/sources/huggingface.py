@@ -28,6 +28,18 @@ def embeds_images(path: Path) -> bool:
         return False
 
 
+def is_dataset(folder: Path, files: list[str]) -> bool:
+    """Whether a folder with these files is laid out as a dataset repository on the Hub is."""
+    for file in files:
+        if file.endswith(".parquet") and embeds_images(folder / file):
+            return True
+        if os.path.basename(file) in ("metadata.csv", "metadata.jsonl"):
+            with (folder / file).open("rb") as metadata:
+                if b"file_name" in metadata.readline():  # other tables bear this name too
+                    return True
+    return False
+
+
 def _is_image(kind: pa.DataType) -> bool:
     if pa.types.is_struct(kind):
         return kind.get_field_index("bytes") >= 0

@@ -3,12 +3,14 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from mdlt_timm.data.manifest import Split
 from mdlt_timm.data.sources.base import SPLIT_WORDS, Location, Source, SourceImage, fold
 from mdlt_timm.data.sources.folders import folder_of, left_out, meanings
 from mdlt_timm.errors import UserError, listing, unknown
+from mdlt_timm.progress import say
 
 # The usual names of each role's column, the most telling first.
 USUAL = {
@@ -92,8 +94,9 @@ def with_folder_names(records: list[Record]) -> tuple[list[Record], list[str]]:
     names = [folder.rpartition("/")[2] for folder in folders]
     order: list[str] = []
     if not any(row.label for row in records):
-        if not meaning:
+        if len({known.label for known in meaning.values()}) < 2:
             raise UserError("the rows have no labels, and the paths no class folders. Pass --label-column.")
+        say("The rows have no labels, so the folders name the classes. If a column does, pass --label-column.")
         labels = [meaning[folder].label if folder in meaning else "" for folder in folders]
     elif order := _numbered(records, folders, names):
         labels = [row.label and name for row, name in zip(records, names, strict=True)]
@@ -111,29 +114,34 @@ def with_folder_names(records: list[Record]) -> tuple[list[Record], list[str]]:
     return filled, order
 
 
+def _number(label: str) -> int | str:
+    """The class number that a cell holds, as in `3` or a spreadsheet's `3.0`; else its text. `007` is no number."""
+    with suppress(ValueError):
+        if float(label).is_integer() and not re.match(r"0\d", label):
+            return int(float(label))
+    return label
+
+
 def _numbered(records: list[Record], folders: list[str], names: list[str]) -> list[str]:
-    """The class folders' names in the order of their numbers, if the labels are such numbers. `007` is no number."""
-    cells = Counter(
-        (row.domain or folder_of(folder), row.label, name)
-        for row, folder, name in zip(records, folders, names, strict=True)
-        if row.label
-    )
-    if not all(name and re.fullmatch(r"0|[1-9][0-9]*", label) for _, label, name in cells):
-        return []
+    """The class folders' names in the order of their numbers, if nearly all labels are such numbers."""
     # Numbers are compared within a domain only: copies of one data set number their classes differently.
-    votes: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    for (domain, label, name), count in cells.items():
-        votes[domain, name][label] = count
-    number = {folder: labels.most_common(1)[0][0] for folder, labels in votes.items()}
+    places = [(row.domain or folder_of(at), name) for row, at, name in zip(records, folders, names, strict=True)]
+    cells = Counter((place, row.label) for place, row in zip(places, records, strict=True) if row.label)
+    votes: dict[tuple[str, str], Counter[int | str]] = defaultdict(Counter)
+    for (place, label), count in cells.items():
+        votes[place][_number(label)] += count
+    number = {place: labels.most_common(1)[0][0] for place, labels in votes.items()}
+    if not all(name and isinstance(label, int) for (_, name), label in number.items()):
+        return []
     one_to_one = len({(domain, label) for (domain, _), label in number.items()}) == len(number)
-    agreeing = sum(votes[folder][label] for folder, label in number.items())
     several = len(number) > len({domain for domain, _ in number})
+    agreeing = sum(votes[place][label] for place, label in number.items())
     if not one_to_one or not several or agreeing < 0.9 * cells.total():
         return []
-    for row, folder, name in zip(records, folders, names, strict=True) if agreeing < cells.total() else ():
-        if row.label and row.label != (usual := number[row.domain or folder_of(folder), name]):
+    for row, place in zip(records, places, strict=True) if agreeing < cells.total() else ():
+        if row.label and _number(row.label) != number[place]:
             raise UserError(
-                f"{row.path} has two labels: {row.label} in its row, and {usual} as the others in {name!r} have. "
-                "Correct the row or move the image."
+                f"{row.path} has two labels: {row.label!r} in its row, and {number[place]} as the others in its folder "
+                "have. Correct the row or move the image."
             )
-    return [name for _, name in sorted(number, key=lambda folder: (int(number[folder]), folder))]
+    return [name for _, name in sorted(number, key=lambda place: (number[place], place))]

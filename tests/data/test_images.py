@@ -1,0 +1,156 @@
+"""Files as people have them give the picture that a viewer shows."""
+
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+
+from mdlt_timm.data.images import UnreadableImage, decode, find_images, open_image
+from mdlt_timm.data.prepare import prepare
+from tests.data.pictures import distance, encoded, jpegs, picture, put, tree
+
+CLEAN = picture("clean", (96, 64))
+GREY = CLEAN.convert("L")
+SIXTEEN = Image.fromarray(np.asarray(GREY).astype(np.uint16) * 257)
+STORED_AS = {  # what a camera stores for an upright scene, by EXIF orientation
+    2: lambda a: a[:, ::-1],
+    3: lambda a: a[::-1, ::-1],
+    4: lambda a: a[::-1],
+    5: lambda a: a.swapaxes(0, 1),
+    6: lambda a: np.rot90(a, 1),
+    7: lambda a: a[::-1, ::-1].swapaxes(0, 1),
+    8: lambda a: np.rot90(a, -1),
+}
+
+
+def turned(orientation, kind="JPEG"):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    stored = Image.fromarray(STORED_AS[orientation](np.asarray(CLEAN)).copy())
+    return encoded(stored, kind, exif=exif, **({"quality": 95} if kind in ("JPEG", "WEBP") else {}))
+
+
+def with_hole():
+    """(a picture whose top is transparent black, the same on white)."""
+    values, white = np.array(CLEAN.convert("RGBA")), np.array(CLEAN)
+    values[:32], white[:32] = 0, 255
+    return Image.fromarray(values), Image.fromarray(white)
+
+
+HOLED, ON_WHITE = with_hole()
+MESSY = {
+    "UPPER.JPG": (encoded(CLEAN, quality=95), CLEAN),
+    "a png. réally 写真.jpg": (encoded(CLEAN, "PNG"), CLEAN),
+    "alpha.png": (encoded(HOLED, "PNG"), ON_WHITE),
+    "grey-alpha.png": (encoded(HOLED.convert("LA"), "PNG"), ON_WHITE.convert("L")),
+    "palette-alpha.png": (encoded(HOLED.quantize(), "PNG"), ON_WHITE),
+    "palette.gif": (encoded(CLEAN.quantize(), "GIF"), CLEAN),
+    "grey.jpg": (encoded(GREY), GREY),
+    "bilevel.png": (encoded(Image.new("1", (96, 64), 1), "PNG"), Image.new("L", (96, 64), 255)),
+    "16.png": (encoded(SIXTEEN, "PNG"), GREY),
+    "16.tif": (encoded(SIXTEEN, "TIFF"), GREY),
+    "float.tif": (encoded(Image.fromarray(np.asarray(GREY, np.float32) / 255), "TIFF"), GREY),
+    "cmyk.jpg": (encoded(CLEAN.convert("CMYK"), quality=95), CLEAN),
+    "progressive.jpeg": (encoded(CLEAN, progressive=True, quality=95), CLEAN),
+    "lossless.webp": (encoded(CLEAN, "WEBP", lossless=True), CLEAN),
+    "plain.bmp": (encoded(CLEAN, "BMP"), CLEAN),
+    "broken-exif.jpg": (encoded(CLEAN, exif=b"Exif\0\0II*\0\xff\xff\xff\x7f", quality=95), CLEAN),
+    **{f"turned{number}.jpg": (turned(number), CLEAN) for number in STORED_AS},
+    **{f"turned.{kind.lower()}": (turned(6, kind), CLEAN) for kind in ("PNG", "TIFF", "WEBP")},
+}
+
+
+@pytest.mark.parametrize("name", MESSY)
+def test_open_image_gives_the_clean_picture(name):
+    data, expected = MESSY[name]
+    image = open_image(data)
+    assert image.mode == "RGB"
+    assert distance(image, expected) < 6
+
+
+@pytest.mark.parametrize("size", [0, 48, 32])
+def test_shards_hold_the_clean_picture_at_any_size(tmp_path, size):
+    for name, (data, _) in MESSY.items():
+        put(tmp_path / "source", f"photo/dog/{name}", data)
+    manifest = prepare(tmp_path / "source", tmp_path / "out", size=size, val_per_pair=0, test_per_pair=0)
+    stored = jpegs(tmp_path / "out")
+    assert manifest.reduced == (len(MESSY) if size else 0)
+    for name, (_, expected) in MESSY.items():
+        image = Image.open(io.BytesIO(stored[f"photo/dog/{name}"]))
+        assert (image.format, dict(image.getexif())) == ("JPEG", {})
+        assert distance(image, expected.resize((size * 3 // 2, size)) if size else expected) < 6, name
+
+
+def test_a_clean_jpeg_keeps_its_pixels_and_no_file_keeps_its_metadata(tmp_path):
+    exif = Image.Exif()
+    exif[0x013B] = "SECRET artist"
+    exif.get_ifd(0x8825)[0x0012] = "SECRET place"
+    extras = {"exif": exif, "comment": b"SECRET comment", "xmp": b"<x>SECRET</x>"}
+    small = encoded(picture("small", (40, 30)), **extras) + b"SECRET trailer\xff\xd9"
+    put(tmp_path / "source", "photo/dog/small.jpg", small)
+    put(tmp_path / "source", "photo/dog/large.jpg", encoded(CLEAN, **extras))
+    put(tmp_path / "source", "photo/dog/progressive.jpg", encoded(picture("other"), progressive=True, **extras))
+    manifest = prepare(tmp_path / "source", tmp_path / "out", size=48, val_per_pair=0, test_per_pair=0)
+    assert manifest.reduced == 1
+    assert jpegs(tmp_path / "out")["photo/dog/small.jpg"] == encoded(picture("small", (40, 30)))
+    assert not any(b"SECRET" in file.read_bytes() for file in (tmp_path / "out").iterdir())
+
+
+@pytest.mark.parametrize(("side", "most"), [(28, 1), (128, 2)])
+def test_thin_coloured_lines_survive_encoding(tmp_path, side, most):
+    art = Image.new("RGB", (side, side), "white")
+    for x, colour in zip(range(0, side, 5), ["red", "blue", "black"] * side, strict=False):
+        ImageDraw.Draw(art).line((x, 0, side - x, side), fill=colour)
+    put(tmp_path / "source", "sketch/fan/art.png", encoded(art, "PNG"))
+    prepare(tmp_path / "source", tmp_path / "out", val_per_pair=0, test_per_pair=0)
+    assert distance(Image.open(io.BytesIO(jpegs(tmp_path / "out")["sketch/fan/art.png"])), art) < most
+
+
+def test_a_cut_jpeg_is_kept_whole_and_counted(tmp_path):
+    whole = encoded(picture("cut", (128, 128)), quality=95)
+    put(tmp_path / "source", "photo/dog/cut.jpg", whole[: len(whole) * 2 // 3])
+    manifest = prepare(tmp_path / "source", tmp_path / "out", val_per_pair=0, test_per_pair=0)
+    stored = Image.open(io.BytesIO(jpegs(tmp_path / "out")["photo/dog/cut.jpg"]))
+    assert manifest.notes["cut"] == 1
+    assert distance(stored.crop((0, 0, 128, 48)), picture("cut", (128, 128)).crop((0, 0, 128, 48))) < 3
+    assert not decode(whole).cut
+
+
+def png_claiming(width, height):
+    data = encoded(CLEAN, "PNG")
+    header = b"IHDR" + struct.pack(">II", width, height) + data[24:29]
+    return data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:]
+
+
+@pytest.mark.parametrize(
+    ("data", "reason"),
+    [
+        (b"", "empty"),
+        (b"<html>404</html>", "not a JPEG"),
+        (encoded(CLEAN, "EPS"), "not a JPEG"),
+        (encoded(CLEAN, "PNG")[:300], "damaged"),
+        (png_claiming(13_200, 13_200), "170,000,000 pixels"),
+        (png_claiming(60_000, 60_000), "170,000,000 pixels"),
+    ],
+    ids=["empty", "html", "eps", "cut png", "just too large", "far too large"],
+)
+def test_an_unreadable_file_says_why(data, reason):
+    with pytest.raises(UnreadableImage, match=reason):
+        open_image(data)
+
+
+def test_find_images_follows_links_but_not_loops_and_skips_junk(tmp_path):
+    root = tmp_path / "root"
+    tree(root, {"b": 2, "a/deep": 1, "__MACOSX/b": 1, ".cache": 1})
+    tree(tmp_path, {"elsewhere": 1})
+    for name in ("b/._000.jpg", "b/.DS_Store", "b/Thumbs.db", "notes.txt", "TOP.PNG"):
+        put(root, name)
+    (root / "linked").symlink_to(tmp_path / "elsewhere")
+    (root / "a/up").symlink_to(root)
+    (root / "a/above").symlink_to(tmp_path)
+    (root / "a/self").symlink_to(root / "a/self")
+    found = [str(path.relative_to(root)) for path in find_images(root)]
+    assert found == ["TOP.PNG", "a/deep/000.jpg", "b/000.jpg", "b/001.jpg", "linked/000.jpg"]

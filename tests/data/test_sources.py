@@ -1,0 +1,250 @@
+"""Folders, archives, webdataset shards and Hugging Face datasets all give the same images under the same names."""
+
+import io
+import json
+import os
+import shutil
+import tarfile
+import zipfile
+
+import pytest
+
+from mdlt_timm.data.prepare import prepare
+from tests.data.pictures import counts, encoded, jpegs, picture, put, refusal, rows, tree
+
+SAMPLES = [
+    (domain, label, split)
+    for domain in ("art", "photo")
+    for label in ("train", "cat")  # DomainNet has trains
+    for split in ("train", "val", "test")
+]
+
+
+def jpeg(sample):
+    return encoded(picture("/".join(sample)))
+
+
+def assert_holds_samples(out, expected=None):
+    """Each image is known by its bytes, since paths differ from source to source."""
+    meaning, stored = rows(out), jpegs(out)
+    assert len(meaning) == len(SAMPLES)
+    assert {stored[path]: meaning[path] for path in meaning} == {
+        jpeg(sample): expected(*sample) if expected else sample for sample in SAMPLES
+    }
+
+
+def arrange(root, pattern):
+    for sample in SAMPLES:
+        put(root, pattern.format(*sample).replace("/val/", "/Validation/"), jpeg(sample))
+    return root
+
+
+@pytest.mark.parametrize(
+    "pattern", ["{2}/{0}/{1}/x.jpg", "{0}/{2}/{1}/x.jpg", "{0}/{1}/{2}/x.jpg", "v2/kfold/{2}/{0}/{1}/day 1/x.jpg"]
+)
+def test_split_folders_at_any_level(tmp_path, pattern):
+    prepare(arrange(tmp_path / "source", pattern), tmp_path / "out")
+    assert_holds_samples(tmp_path / "out")
+
+
+def test_class_folders_alone_are_one_domain(tmp_path):
+    prepare(arrange(tmp_path / "pets", "{2}/{1}/{0}.jpg"), tmp_path / "out")
+    assert_holds_samples(tmp_path / "out", lambda _, label, split: ("pets", label, split))
+
+
+def test_several_folders_are_domains(tmp_path):
+    arrange(tmp_path, "{0}/{2}/{1}/x.jpg")
+    prepare([tmp_path / "art", tmp_path / "photo"], tmp_path / "out")
+    assert_holds_samples(tmp_path / "out")
+
+
+def test_names_are_joined_across_domains_and_litter_is_passed_over(tmp_path, mdlt):
+    source = tmp_path / "source"
+    tree(source, {"Real World/Alarm Clock": 7, "Real World/café": 7, "Real World/TV": 6, "Real World/Table": 6})
+    tree(source, {"Art/alarm_clock": 6, "Art/cafe\u0301": 6, "__MACOSX/Art/TV": 2})
+    for name in ("banner.png", "Art/.DS_Store", "Art/alarm_clock/Thumbs.db", "README.md"):
+        put(source, name)
+    put(source, os.fsdecode(b"Art/alarm_clock/caf\xe9.jpg"), encoded(picture("latin")))
+    (source / "Art/alarm_clock/link.jpg").symlink_to(tmp_path / put(tmp_path, "elsewhere.jpg"))
+    tree(source, {"Real World/Alarm Clock": 9})
+    status, _, err = mdlt("prepare", source, "--out", tmp_path / "out")
+    manifest = json.loads((tmp_path / "out/manifest.json").read_text())
+    assert status == 0
+    assert (manifest["domains"], manifest["classes"]) == (["Art", "Real World"], ["Alarm Clock", "TV", "Table", "café"])
+    assert len(rows(tmp_path / "out")) == 9 + 7 + 4 * 6 + 2
+    assert (manifest["notes"]["outside_class_folders"], manifest["notes"]["not_images"]) == (1, 1)
+    assert "banner.png" in err
+    assert "'alarm_clock' is 'Alarm Clock'" in err
+
+
+def test_letters_and_numbers_as_classes(tmp_path):
+    tree(tmp_path / "letters", {"a": 6, "A": 6})
+    tree(tmp_path / "numbers", {"10": 6, "9": 6, "007": 6})
+    assert prepare(tmp_path / "letters", tmp_path / "one").classes == ["A", "a"]
+    assert prepare(tmp_path / "numbers", tmp_path / "two").classes == ["007", "9", "10"]
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar", "bztar", "xztar"])
+def test_an_archive_with_a_wrapping_folder(tmp_path, kind):
+    arrange(tmp_path / "source", "kfold/{0}/{2}/{1}/x.jpg")
+    put(tmp_path / "source", "__MACOSX/kfold/art/._x.jpg", b"fork")
+    prepare(shutil.make_archive(tmp_path / "data", kind, tmp_path / "source"), tmp_path / "out")
+    assert_holds_samples(tmp_path / "out")
+    assert not (tmp_path / "out/.preparing").exists()
+
+
+@pytest.mark.parametrize("inner", ["{0}/{2}/{1}/x.jpg", "{1}/x{2}.jpg"])
+def test_an_archive_for_each_domain_with_a_split_file(tmp_path, inner):
+    lines = ["path,label,domain,split"]
+    (tmp_path / "zips").mkdir()
+    for sample in SAMPLES:
+        with zipfile.ZipFile(tmp_path / f"zips/{sample[0]}.zip", "a") as archive:
+            archive.writestr(inner.format(*sample), jpeg(sample))
+        path = f"{sample[0]}/" + inner.removeprefix("{0}/").format(*sample)
+        lines.append(",".join([path, sample[1], sample[0], sample[2]]))
+    (tmp_path / "split.csv").write_text("\n".join(lines))
+    prepare(tmp_path / "zips", tmp_path / "out", split_file=tmp_path / "split.csv")
+    assert_holds_samples(tmp_path / "out")
+
+
+@pytest.mark.parametrize(("kind", "keep"), [("zip", 3000), ("gztar", 1500), ("tar", 5000), ("tar", None)])
+def test_a_cut_archive_is_refused(tmp_path, mdlt, kind, keep):
+    archive = shutil.make_archive(tmp_path / "data", kind, arrange(tmp_path / "source", "{0}/{1}/{2}.jpg"))
+    if keep is None:  # between two members, where tarfile itself sees nothing wrong
+        with tarfile.open(archive) as opened:
+            keep = opened.getmembers()[-1].offset
+    os.truncate(archive, keep)
+    assert f"{archive} is damaged or cut short" in refusal(mdlt, archive, "--out", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_an_archive_member_that_leaves_the_root_is_refused(tmp_path, mdlt):
+    with zipfile.ZipFile(tmp_path / "data.zip", "w") as archive:
+        archive.writestr("art/../../cat/x.jpg", jpeg(SAMPLES[0]))
+    assert "leaves the root" in refusal(mdlt, tmp_path / "data.zip", "--out", tmp_path / "out")
+
+
+def webdataset(folder, members):
+    folder.mkdir()
+    for number, sample in enumerate(SAMPLES):
+        with tarfile.open(folder / f"pets-{sample[2]}-{number % 2}.tar", "a") as tar:
+            # Keys repeat from shard to shard, and the pickle would fail if it were loaded.
+            for extension, content in {"jpg": jpeg(sample), "pkl": b"broken", **members(*sample)}.items():
+                info = tarfile.TarInfo(f"{number // 6}.{extension}")
+                info.size = len(content)
+                tar.addfile(info, io.BytesIO(content))
+    return folder
+
+
+def test_webdataset_shards_with_named_json_keys(tmp_path, mdlt):
+    webdataset(tmp_path / "wds", lambda domain, label, _: {"json": json.dumps({"site": domain, "is": label}).encode()})
+    pattern = tmp_path / "wds/pets-{train,val,test}-{0..1}.tar"
+    assert "--label-column" in refusal(mdlt, pattern, "--out", tmp_path / "out")
+    assert mdlt("prepare", pattern, "--out", tmp_path / "out", "--domain-column=site", "--label-column=is")[0] == 0
+    assert_holds_samples(tmp_path / "out")
+
+
+def test_webdataset_shards_with_cls_members(tmp_path):
+    webdataset(tmp_path / "wds", lambda domain, label, _: {"cls": b"%d" % len(label), "domain.txt": domain.encode()})
+    prepare(tmp_path / "wds", tmp_path / "out")
+    assert_holds_samples(tmp_path / "out", lambda domain, label, split: (domain, str(len(label)), split))
+
+
+def test_our_own_shards_are_a_source(tmp_path):
+    first = prepare(arrange(tmp_path / "source", "{2}/{0}/{1}/x.jpg"), tmp_path / "first")
+    assert prepare(tmp_path / "first", tmp_path / "out").classes == first.classes
+    assert_holds_samples(tmp_path / "out")
+
+
+def dataset(samples, **extra):
+    import datasets
+
+    columns = {
+        "picture": [{"bytes": jpeg(sample), "path": "same.jpg"} for sample in samples],
+        "label": [["train", "cat"].index(label) for _, label, _ in samples],
+        "site": [["art", "photo"].index(domain) for domain, _, _ in samples],
+        "domain": [domain for domain, _, _ in samples],
+        **extra,
+    }
+    made = datasets.Dataset.from_dict(columns).cast_column("picture", datasets.Image())
+    return made.cast_column("label", datasets.ClassLabel(names=["train", "cat"]))
+
+
+def dataset_splits():
+    import datasets
+
+    names = {"train": "train", "validation": "val", "test": "test"}
+    return datasets.DatasetDict({name: dataset([s for s in SAMPLES if s[2] == names[name]]) for name in names})
+
+
+def test_a_saved_dataset_with_class_labels_and_integer_domains(tmp_path):
+    dataset_splits().save_to_disk(tmp_path / "saved")
+    manifest = prepare(tmp_path / "saved", tmp_path / "out", columns={"domain": "site", "path": "picture"})
+    assert manifest.classes == ["train", "cat"]
+    assert_holds_samples(tmp_path / "out", lambda domain, *rest: ("0" if domain == "art" else "1", *rest))
+
+
+def test_a_dataset_repository_of_parquet_files(tmp_path):
+    for name, part in dataset_splits().items():
+        part.to_parquet(tmp_path / f"repo/data/{name}-00000-of-00001.parquet")
+    prepare(tmp_path / "repo", tmp_path / "out")
+    assert_holds_samples(tmp_path / "out")
+
+
+def test_an_image_folder_with_metadata_files(tmp_path):
+    arrange(tmp_path / "repo", "{2}/{0}-{1[2]}.jpg")
+    for split in ("train", "val", "test"):
+        lines = [f"{domain}-{label[2]}.jpg,{label},{domain}" for domain, label, at in SAMPLES if at == split]
+        (tmp_path / f"repo/{split}/metadata.csv").write_text("\n".join(["file_name,label,domain", *lines]))
+    prepare(tmp_path / "repo", tmp_path / "out")
+    assert_holds_samples(tmp_path / "out")
+
+
+def test_a_parquet_file_of_images_with_a_split_file_joined_by_path(tmp_path):
+    paths = ["/".join(sample) + ".jpg" for sample in SAMPLES]
+    dataset(SAMPLES, image_path=paths).to_parquet(tmp_path / "all.parquet")
+    lines = [f"{path},{sample[2]}" for path, sample in zip(paths, SAMPLES, strict=True)]
+    (tmp_path / "split.csv").write_text("\n".join(["path,split", *lines]))
+    prepare(tmp_path / "all.parquet", tmp_path / "out", split_file=tmp_path / "split.csv")
+    assert_holds_samples(tmp_path / "out")
+    assert set(rows(tmp_path / "out")) == set(paths)
+
+
+def test_a_hub_id_goes_to_datasets_and_a_mistyped_path_does_not(tmp_path, mdlt, monkeypatch):
+    import datasets
+
+    asked = []
+    monkeypatch.setattr(datasets, "load_dataset", lambda *args, **_: asked.append(args) or dataset_splits())
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data").mkdir()
+    assert "does not exist" in refusal(mdlt, "data/pets", "--out", "out")
+    assert mdlt("prepare", "someone/pets", "--subset", "small", "--out", "out")[0] == 0
+    assert asked == [("someone/pets", "small")]
+    assert_holds_samples(tmp_path / "out")
+
+
+def test_hidden_labels_are_left_out_and_counted(tmp_path):
+    parts = dataset_splits()
+    parts["test"] = parts["test"].map(lambda _: {"label": -1}, input_columns="label")
+    parts.save_to_disk(tmp_path / "saved")
+    manifest = prepare(tmp_path / "saved", tmp_path / "out", test_per_pair=0)
+    assert manifest.notes["unlabelled"] == 4
+    assert {split for _, _, split in counts(tmp_path / "out")} == {"train", "val"}
+
+
+@pytest.mark.parametrize(
+    ("folders", "flags", "message"),
+    [
+        ({}, [], "holds no images"),
+        ({".": 3}, [], "no class folders"),
+        ({"train/cat": 3, "test/cat": 3, "extra/cat": 3}, [], "extra lies beside folders that name splits"),
+        ({"cat": 9}, ["--group", "patient"], "--split-file"),
+        ({"cat": 9}, ["--size", "-1"], "--size -1"),
+        ({"cat": 9}, ["--head", "5"], "without --tail"),
+    ],
+)
+def test_refusals(tmp_path, mdlt, folders, flags, message):
+    (tmp_path / "source").mkdir()
+    tree(tmp_path / "source", folders)
+    assert message in refusal(mdlt, tmp_path / "source", "--out", tmp_path / "out", *flags)
+    assert not (tmp_path / "out").exists()
