@@ -1,0 +1,98 @@
+"""What all figures share: a style in which users' names stay text, colours, and the way to a PNG file."""
+
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps, style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from mdlt_timm.reporting.inspection import label
+
+DPI = 130
+COLOURS = np.array(colormaps["tab10"](np.arange(10)))
+MARKERS = "o^sDvPX*<>"
+BLUE, RED, GREY, INK = "#2563a8", "#c2412d", "#b6bcc4", "#1d2530"
+HALF, WHOLE = (5.4, 3.9), (11.0, 3.9)  # inches: the page puts two halves side by side
+MOST_NAMED = 30
+
+STYLE = {
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#8a929c",
+    "image.interpolation": "nearest",
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "legend.title_fontsize": 8,
+    "legend.handletextpad": 0.3,
+    "figure.constrained_layout.use": True,
+}
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """Figures are both built and saved inside this, because tick labels are made only when they are drawn."""
+    with style.context(["default", STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        yield
+
+
+def canvas(size: tuple[float, float] = HALF) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=size)
+    return figure, figure.subplots()
+
+
+def png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=DPI, metadata={"Software": None})
+    return buffer.getvalue()
+
+
+def legend(axes: Axes, entries: Sequence[tuple[str, dict[str, Any]]], title: str | None = None) -> None:
+    """To the right of `axes`. An entry is a name and the look of its marker."""
+    handles = [Line2D([], [], **{"marker": "o", "linestyle": "", "markersize": 5, **look}) for _, look in entries]
+    box = axes.legend(
+        handles, [""] * len(handles), title=title, alignment="left", loc="upper left", bbox_to_anchor=(1, 1)
+    )
+    for text, (name, _) in zip(box.get_texts(), entries, strict=True):
+        text.set_text(name)  # afterwards, because `legend` hides names that start with an underscore
+
+
+def coloured(axes: Axes, groups: np.ndarray, names: Sequence[str], title: str) -> np.ndarray:
+    """A colour for each point by its group, with a legend. With too many groups to tell apart, one colour for all."""
+    present = np.unique(groups)
+    if len(present) > len(COLOURS):
+        return np.tile(COLOURS[0], (len(groups), 1))
+    slots = present if len(names) <= len(COLOURS) else np.arange(len(present))  # the same colour in every figure
+    legend(axes, [(label(names[g]), {"color": COLOURS[slot]}) for g, slot in zip(present, slots, strict=True)], title)
+    return COLOURS[slots[np.searchsorted(present, groups)]]
+
+
+def name_ticks(axis: Any, names: Sequence[str]) -> None:
+    """One tick a name, if there is room for that."""
+    shown = [label(name) for name in names] if len(names) <= MOST_NAMED else []
+    crowded = axis.axis_name == "x" and max(map(len, shown), default=0) * len(shown) > 40
+    turned = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    axis.set_ticks(range(len(shown)), shown, fontsize=8 if len(shown) <= 16 else 6.5, **turned)
+
+
+def count_axis(axes: Axes, most: int) -> None:
+    """Training images along x: logarithmic, with a place for 0."""
+    axes.set_xscale("symlog", linthresh=1, linscale=0.4)
+    ticks = [0, *(step * 10**power for power in range(9) for step in (1, 3) if step * 10**power <= 1.3 * most)]
+    axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
+    axes.set_xticks([], minor=True)
+    axes.set(xlim=(-0.25, 1.3 * max(most, 1)), xlabel="training images of the pair")
+
+
+def dot_size(points: int) -> float:
+    return float(np.clip(3000 / max(points, 1), 5, 30))
