@@ -18,9 +18,11 @@ START_SECONDS, FINISH_SECONDS = 30, 20
 
 
 @contextmanager
-def session(folder: Path | None = None) -> Iterator[Any]:
+def session(folder: Path | None = None, mode: str | None = None) -> Iterator[Any]:
     """The wandb module: silent, reporting no errors home, with its files under `folder`. Ends its own process."""
     environment = {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true", "WANDB_CONSOLE": "off"}
+    if mode:
+        environment["WANDB_MODE"] = mode
     if folder:
         environment |= {f"WANDB_{kind}_DIR": str(folder.resolve() / kind.lower()) for kind in ("CACHE", "DATA")}
     borrowed = "WANDB_SERVICE" in os.environ  # a program that calls us has a session of its own, which must live on
@@ -44,9 +46,15 @@ def log_in(wandb: Any) -> None:
     try:
         found = wandb.run is not None or wandb.login(prompt=False, verify=False)
     except wandb.Error as error:
-        raise UserError(f"the W&B key cannot be used: {error} Run `wandb login --relogin`.") from None
+        raise UserError(f"the W&B key cannot be used ({reason(error)}). Run `wandb login --relogin`.") from None
     if not found:
         raise UserError("--wandb needs a W&B key, and none was found. Run `wandb login`, or set WANDB_API_KEY.")
+
+
+def reason(error: BaseException) -> str:
+    """One short line."""
+    first = (str(error).strip().splitlines() or [""])[0]
+    return f"{type(error).__name__}: {first[:200]}".rstrip(".: ")
 
 
 def run_id(folder: RunFolder) -> str:

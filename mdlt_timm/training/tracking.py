@@ -52,7 +52,7 @@ class Tracker:
             raise
 
     def _start(self, entity: str | None, project: str, mode: str) -> None:
-        self.session.enter_context(wandb_record.session(self.folder.wandb))
+        self.session.enter_context(wandb_record.session(self.folder.wandb, mode))
         arguments = wandb_record.init_arguments(self.folder, self.folder.path, entity, mode)
         recorded = any(self.folder.wandb.glob(f"offline-run-*-{arguments['id']}*"))
         tracker = WandBTracker(project, **arguments)
@@ -87,6 +87,5 @@ class Tracker:
             yield
         except (Exception, SystemExit) as error:  # wandb exits when its own process has died
             if not self.failed:
-                reason = (str(error).strip().splitlines() or [""])[0][:200].rstrip(".")
-                say(f"W&B failed ({type(error).__name__}: {reason}). The run goes on, and its folder has every number.")
+                say(f"W&B failed ({wandb_record.reason(error)}). The run goes on, and its folder has every number.")
             self.failed = True
