@@ -31,8 +31,8 @@ class Catalog:
         self.groups = [image.group for image in images]
         self.domains, self.domain = self._number([image.domain for image in images], [])
         self.classes, self.label = self._number([image.label for image in images], source.classes)
-        numbers = {None: NO_SPLIT, **{name: number for number, name in enumerate(SPLITS)}}
-        self.split = np.array([numbers[image.split] for image in images], dtype=np.int8)
+        numbers = {name: number for number, name in enumerate(SPLITS)}
+        self.split = np.array([numbers[image.split] if image.split else NO_SPLIT for image in images], dtype=np.int8)
         if self.split.min() == NO_SPLIT < self.split.max():
             raise UserError(
                 f"{self.paths[self.split.argmin()]} has no split, though other images have. "

@@ -37,7 +37,8 @@ class Destination:
             try:
                 yield
             finally:
-                if self.finished or not any(self.work.iterdir()):
+                # While files of ours lie about without a manifest, the work folder is what marks them as ours.
+                if self.finished or not (any(self.work.iterdir()) or self._ours()):
                     shutil.rmtree(self.work)
                 if new and [path.name for path in self.folder.iterdir()] == [LOCK]:
                     shutil.rmtree(self.folder)
@@ -77,13 +78,15 @@ class Destination:
         return True
 
     def finish(self, manifest: Manifest) -> None:
-        for path in self.folder.iterdir():
-            if OURS.fullmatch(path.name):  # of an attempt that was killed right here
-                path.unlink()
+        for path in self._ours():  # of an attempt that was killed right here
+            path.unlink()
         for name in (INFO, manifest.index.name, *(shard.name for shard in manifest.shards)):
             (self.work / name).replace(self.folder / name)
         write_json(self.folder / MANIFEST, manifest.model_dump())
         self.finished = manifest
+
+    def _ours(self) -> list[Path]:
+        return [path for path in self.folder.iterdir() if OURS.fullmatch(path.name)]
 
     def _taken(self, how: str) -> UserError:
         return UserError(f"{self.folder} holds finished shards {how}. Choose another --out, or delete that folder.")

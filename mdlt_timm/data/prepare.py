@@ -43,7 +43,8 @@ def prepare(
 
     def read(scratch: Path) -> Source:
         folder = None if root is None else Path(root).expanduser()
-        return read_source(_several(source), _several(split_file), folder, subset, columns or {}, scratch)
+        named = {**(columns or {}), **({"split": ""} if settings.get("resplit") else {})}
+        return read_source(_several(source), _several(split_file), folder, subset, named, scratch)
 
     return make_shards(read, out, size=size, **settings)
 

@@ -191,13 +191,20 @@ def test_a_dataset_repository_of_parquet_files(tmp_path):
     assert_holds_samples(tmp_path / "out")
 
 
-def test_an_image_folder_with_metadata_files(tmp_path):
+@pytest.mark.parametrize("kind", ["csv", "jsonl"])
+def test_an_image_folder_with_metadata_files(tmp_path, kind):
+    names = {"train": "007", "cat": "NA"}
     arrange(tmp_path / "repo", "{2}/{0}-{1[2]}.jpg")
     for split in ("train", "val", "test"):
-        lines = [f"{domain}-{label[2]}.jpg,{label},{domain}" for domain, label, at in SAMPLES if at == split]
-        (tmp_path / f"repo/{split}/metadata.csv").write_text("\n".join(["file_name,label,domain", *lines]))
+        table = [
+            {"file_name": f"{domain}-{label[2]}.jpg", "label": names[label], "domain": domain}
+            for domain, label, at in SAMPLES
+            if at == split
+        ]
+        lines = map(json.dumps, table) if kind == "jsonl" else map(",".join, [table[0], *map(dict.values, table)])
+        (tmp_path / f"repo/{split}/metadata.{kind}").write_text("\n".join(lines))
     prepare(tmp_path / "repo", tmp_path / "out")
-    assert_holds_samples(tmp_path / "out")
+    assert_holds_samples(tmp_path / "out", lambda domain, label, split: (domain, names[label], split))
 
 
 def test_a_parquet_file_of_images_with_a_split_file_joined_by_path(tmp_path):

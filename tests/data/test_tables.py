@@ -87,6 +87,15 @@ def test_a_list_of_one_flat_folder_keeps_its_numbers(tmp_path):
     assert [found[path][:2] for path in paths] == [("digits", "0"), ("digits", "1")] * 10
 
 
+def test_resplit_passes_over_a_split_column_of_other_words(tmp_path):
+    paths = tree(tmp_path, {"x": 10, "y": 10})
+    (tmp_path / "table.csv").write_text("path,split\n" + "".join(f"{path},fold 1\n" for path in paths))
+    prepare(tmp_path / "table.csv", tmp_path / "out", resplit=True)
+    assert {row[1:] for row in rows(tmp_path / "out").values()} == {
+        (label, split) for label in "xy" for split in ("train", "val", "test")
+    }
+
+
 def official(root):
     """A table in the benchmarks' form, whose numbers don't follow the alphabet."""
     lines = ["env,label,path,split"]

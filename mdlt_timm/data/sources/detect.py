@@ -13,7 +13,7 @@ from mdlt_timm.data.sources.base import SPLIT_WORDS, Files, Location, Source, fo
 from mdlt_timm.data.sources.folders import folder_files, from_folders
 from mdlt_timm.data.sources.huggingface import SAVED, embeds_images, from_huggingface, is_dataset
 from mdlt_timm.data.sources.records import USUAL, Record
-from mdlt_timm.data.sources.tables import from_tables, read_table
+from mdlt_timm.data.sources.tables import from_tables, read_metadata, read_table
 from mdlt_timm.data.sources.wds import from_webdataset, is_webdataset
 from mdlt_timm.errors import UserError, unknown
 
@@ -63,6 +63,8 @@ def read_source(
         if is_dataset(folder, others) and not (tables and len(others) < len(trees[folder])):
             source = from_huggingface(name, [str(folder)], subset, own_columns, scratch)
             return _relisted(source, tables, columns)
+        if not tables and (described := read_metadata(folder, others, columns)):
+            return from_tables(name, described, trees[folder])
         out = scratch.parent.resolve()  # may lie in the source, and its tars are none of it
         archives = [folder / file for file in others if is_archive(file) and (folder / file).resolve().parent != out]
         # A folder of shards may have a picture for its README, and a folder of images the archive they came in.
@@ -73,7 +75,7 @@ def read_source(
         return from_webdataset(name, trees, columns)
     if tables:
         return from_tables(name, records, _merged(trees))
-    if columns:
+    if any(columns.values()):
         raise UserError(f"{name} has folders and no columns. For columns or --group, add a table as --split-file.")
     return from_folders(name, _merged(trees))
 

@@ -30,14 +30,10 @@ def embeds_images(path: Path) -> bool:
 
 def is_dataset(folder: Path, files: list[str]) -> bool:
     """Whether a folder with these files is laid out as a dataset repository on the Hub is."""
-    for file in files:
-        if file.endswith(".parquet") and embeds_images(folder / file):
-            return True
-        if os.path.basename(file) in ("metadata.csv", "metadata.jsonl"):
-            with (folder / file).open("rb") as metadata:
-                if b"file_name" in metadata.readline():  # other tables bear this name too
-                    return True
-    return False
+    return any(
+        embeds_images(folder / file) if file.endswith(".parquet") else os.path.basename(file) == "metadata.jsonl"
+        for file in files
+    )
 
 
 def _is_image(kind: pa.DataType) -> bool:
@@ -77,7 +73,8 @@ def from_huggingface(
 ) -> Source:
     parts = _load(places, subset, scratch)
     others = [part for part in parts if part.lower() not in SPLIT_WORDS]
-    records, classes = [], []
+    records = []
+    classes: list[str] = []
     for part, dataset in parts.items():
         images = [field.name for field in dataset.data.schema if _is_image(field.type)]
         if not images:
@@ -89,7 +86,7 @@ def from_huggingface(
         classes += getattr(dataset.features[columns["label"]], "names", [])
         if others and "domain" not in columns:  # such data sets have a split for each domain
             cells["domain"] = [part] * len(dataset)
-        elif len(parts) > 1 and "split" not in columns:
+        elif len(parts) > 1 and "split" not in {**named, **columns}:
             cells["split"] = [part] * len(dataset)
         rows = zip(*(cells.get(role, [""] * len(dataset)) for role in USUAL), strict=True)
         found = _unpack(dataset, image, scratch / f"{draws.key(dataset._fingerprint, part, image):016x}.unpacked")

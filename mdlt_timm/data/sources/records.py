@@ -37,8 +37,8 @@ class Record(NamedTuple):
 
 
 def find_column(role: str, names: Iterable[str], named: Mapping[str, str]) -> str | None:
-    """The column among `names` that the user named for `role`, or else the one with a usual name."""
-    by_folded = {fold(name): name for name in names}
+    """The column among `names` that the user named for `role`, or else the one with a usual name. "" names none."""
+    by_folded = {fold(name): name for name in names if name}
     wanted = [named[role]] if role in named else USUAL[role]
     return next((by_folded[fold(name)] for name in wanted if fold(name) in by_folded), None)
 
@@ -51,7 +51,7 @@ def find_columns(names: list[str], named: Mapping[str, str], where: str, needed:
             if sum(fold(name) == fold(column) for name in names) > 1:
                 raise UserError(f"{where} has two columns called {column!r}. Rename one.")
             found[role] = column
-        elif role in named:
+        elif named.get(role):
             raise UserError(f"{where}: {unknown('column', named[role], names)}")
         elif role == needed:
             raise UserError(f"{where} has no {role} column among {listing(names, 12)}. Name it with --{role}-column.")
@@ -80,7 +80,7 @@ def from_records(name: str, records: list[Record], classes: Iterable[str] = ()) 
 
 def _split(word: str, path: str) -> Split | None:
     if word and word.lower() not in SPLIT_WORDS:
-        raise UserError(f"{path} has the split {word!r}. Use train, val or test, or name another --split-column.")
+        raise UserError(f"{path} has the split {word!r}. Use train, val or test, another --split-column, or --resplit.")
     return SPLIT_WORDS.get(word.lower())
 
 

@@ -63,6 +63,21 @@ def read_table(table: Path, named: Mapping[str, str], root: Path | None) -> list
     return records
 
 
+def read_metadata(folder: Path, files: list[str], named: Mapping[str, str]) -> list[Record]:
+    """The rows of a Hugging Face image folder's `metadata.csv` files. `datasets` would read `007` as 7."""
+    records = []
+    for file in files:
+        parent, slash, name = file.rpartition("/")
+        if name == "metadata.csv":
+            with (folder / file).open("rb") as table:
+                if b"file_name" not in table.readline():  # other tables bear this name too
+                    continue
+            split = split_in_name(parent) or ""
+            for row in read_table(folder / file, named, None):
+                records.append(row._replace(path=parent + slash + row.path, split=row.split or split))
+    return records
+
+
 def _parquet(table: Path, named: Mapping[str, str]) -> tuple[list[str], Rows]:
     try:
         header = list(find_columns(pq.read_schema(table).names, named, str(table), needed="path").values())

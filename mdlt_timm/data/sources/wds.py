@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
-from mdlt_timm.data.images import is_image
+from mdlt_timm.data.images import UnreadableImage, is_image
 from mdlt_timm.data.sources.base import Files, Source, fold, split_in_name
 from mdlt_timm.data.sources.records import USUAL, Record, find_column, find_columns, from_records, text
 from mdlt_timm.errors import UserError
@@ -29,7 +29,7 @@ def _samples(files: Files) -> Iterator[tuple[str, Files]]:
 def _fields(path: str, members: Files, named: Mapping[str, str]) -> dict[str, str]:
     """A sample's columns: the keys of its JSON, and its other members by extension."""
     wanted = {fold(name) for role, usual in USUAL.items() for name in (*usual, named.get(role, ""))}
-    fields = {}
+    fields: dict[str, str] = {}
     try:
         for extension, where in members.items():
             if extension.lower() == "json":
@@ -37,7 +37,7 @@ def _fields(path: str, members: Files, named: Mapping[str, str]) -> dict[str, st
                 fields |= {key: text(value) for key, value in content.items()} if isinstance(content, dict) else {}
             elif (name := extension.removesuffix(".txt")) and fold(name) in wanted and where.size <= LONGEST_TEXT:
                 fields[name] = where.read().decode().strip()
-    except ValueError:
+    except (ValueError, UnreadableImage):
         raise UserError(f"the sample of {path} has a member that is not valid JSON or text. Mend the shard.") from None
     return fields
 
