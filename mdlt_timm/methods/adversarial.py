@@ -74,13 +74,15 @@ def swap_content(z: Tensor) -> Tensor:
 
 
 class SagNet(Update):
-    """Nam et al. 2021, as in DomainBed: three updates a step, each with its own optimizer.
+    """Nam et al. 2021, as in DomainBed: three updates a step.
 
     The model learns from z in another sample's style; a style head learns the class from z's style alone; and the
     backbone learns to make that head's output uniform. The last two share one forward pass.
+
+    The backbone's two updates share one Adam's moments. An Adam of the adversary's own would divide `weight` out again.
     """
 
-    optimizers: ClassVar = {"model": ("backbone", "objective"), "style": ("own",), "adversary": ("backbone",)}
+    optimizers: ClassVar = {"model": ("backbone", "objective"), "style": ("own",)}
 
     def setup(self, task: Task) -> None:
         self.style = nn.Linear(task.width, task.counts.shape[1])
@@ -93,5 +95,5 @@ class SagNet(Update):
         engine.step("style")
         adversary = -self.style(swap_content(z)).log_softmax(1).mean()
         engine.backward(self.settings.weight * adversary)
-        engine.step("adversary")
+        engine.step()  # the classifier has no gradient, and stays
         return {**terms, "style": style, "adversary": adversary}

@@ -12,10 +12,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from mdlt_timm.config.base import PartSettings, PenaltySettings
+from mdlt_timm.config.parts import PARTS
+
+_SETTINGS = {settings.code: settings for by_name in PARTS.values() for settings in by_name.values()}
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,12 @@ class Part(nn.Module):
     slot: ClassVar[str]
     Settings: ClassVar[type[PartSettings]] = PartSettings
     counts: Tensor
+
+    def __init_subclass__(cls) -> None:
+        """A shipped part gets its settings here, so that a user's subclass of it inherits them and their traits."""
+        module = cls.__module__.removeprefix(f"{__package__}.")
+        if module not in ("base", "objective"):  # a class derived from a slot's default is no longer that default
+            cls.Settings = _SETTINGS.get(f"{module}:{cls.__name__}", cls.Settings)
 
     def __init__(self, settings: Any, task: Task) -> None:
         super().__init__()

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from mdlt_timm.methods.base import Batch
+from mdlt_timm.methods.base import Batch, Outputs
 from mdlt_timm.methods.objective import Engine, Update
 from mdlt_timm.methods.transforms import random_cycle
 
@@ -12,8 +12,16 @@ def _parameters(engine: Engine) -> list[Tensor]:
     return [parameter for group in engine.optimizers["model"].param_groups for parameter in group["params"]]
 
 
-def _domain_loss(engine: Engine, batch: Batch, block: int) -> Tensor:
-    return engine.objective(engine.features(block), batch.only(block)).terms["objective"]
+def _add_gradient(engine: Engine, batch: Batch, block: int, weight: float = 1.0) -> Outputs:
+    out = engine.objective(engine.features(block), batch.only(block))
+    engine.backward(weight * out.terms["objective"])
+    return out
+
+
+def _commit(engine: Engine, batch: Batch, outs: list[Outputs]) -> None:
+    """Once a step and on the whole batch, as under any other rule. `outs` has one entry for each domain, in order."""
+    z, logits, losses = (torch.cat([getattr(out, key) for out in outs]) for key in ("z", "logits", "domain_losses"))
+    engine.objective.commit(Outputs(batch, z, logits, losses))
 
 
 class MLDG(Update):
@@ -27,23 +35,22 @@ class MLDG(Update):
         parameters, m = _parameters(engine), len(batch.present)
         start = [parameter.detach().clone() for parameter in parameters]
         total = [torch.zeros_like(parameter) for parameter in parameters]
-        losses = []
+        inner, losses = {}, []
         for i, j in random_cycle(batch.random, m):
-            inner = _domain_loss(engine, batch, i)
-            engine.backward(inner)
+            inner[i] = _add_gradient(engine, batch, i)
             self._first_adam_step(engine)
-            outer = self.settings.beta * _domain_loss(engine, batch, j)
-            engine.backward(outer)  # adds to G_i
+            outer = _add_gradient(engine, batch, j, self.settings.beta)  # adds to G_i
             with torch.no_grad():
                 for parameter, before, gradient in zip(parameters, start, total, strict=True):
                     parameter.copy_(before)
                     if parameter.grad is not None:
                         gradient.add_(parameter.grad, alpha=1 / m)
                     parameter.grad = None
-            losses.append((inner + outer).detach())
+            losses.append(inner[i].terms["objective"] + self.settings.beta * outer.terms["objective"])
         for parameter, gradient in zip(parameters, total, strict=True):
             parameter.grad = gradient
         engine.step()
+        _commit(engine, batch, [inner[i] for i in range(m)])
         return {"objective": torch.stack(losses).mean()}
 
     @staticmethod
@@ -53,7 +60,11 @@ class MLDG(Update):
         for group in engine.optimizers["model"].param_groups:
             for parameter in group["params"]:
                 if parameter.grad is not None:
-                    gradient = engine.unscaled(parameter.grad).add(parameter, alpha=group["weight_decay"])
+                    gradient = engine.unscaled(parameter.grad)
+                    if group.get("decoupled_weight_decay"):
+                        parameter.mul_(1 - group["lr"] * group["weight_decay"])
+                    else:
+                        gradient = gradient.add(parameter, alpha=group["weight_decay"])
                     # An fp16 overflow must not reach the weights; it still skips the outer step.
                     parameter.sub_((gradient / (gradient.abs() + 1e-8)).nan_to_num_(), alpha=group["lr"])
 
@@ -64,12 +75,12 @@ class Fish(Update):
     def forward(self, engine: Engine, batch: Batch) -> dict[str, Tensor]:
         parameters = _parameters(engine)
         start = [parameter.detach().clone() for parameter in parameters]
-        losses = []
+        outs = []
         for block in range(len(batch.present)):
-            loss = _domain_loss(engine, batch, block)
-            engine.backward(loss)
+            outs.append(_add_gradient(engine, batch, block))
             engine.step()
-            losses.append(loss.detach())
         with torch.no_grad():
             torch._foreach_lerp_(parameters, start, 1 - self.settings.meta_lr)
+        _commit(engine, batch, outs)
+        losses = [out.terms["objective"] for out in outs]
         return {"objective": torch.stack(losses).mean(), "last_inner_loss": losses[-1]}

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from mdlt_timm.config import own
 from mdlt_timm.config.base import PartSettings
 from mdlt_timm.config.schema import Stage
-from mdlt_timm.methods.base import Batch, Head, Loss, Outputs, Part, Reducer, Task, Transform
+from mdlt_timm.errors import UserError
+from mdlt_timm.methods.base import Batch, Head, Loss, Outputs, Part, Penalty, Reducer, Task, Transform
 
 
 def build(settings: PartSettings, task: Task) -> Any:
@@ -19,6 +20,15 @@ def build(settings: PartSettings, task: Task) -> Any:
         return own.own_class(settings.name)(settings, task)
     module, name = settings.code.split(":")
     return getattr(import_module(f"{__package__}.{module}"), name)(settings, task)
+
+
+def _shaped(part: Part, result: Any, shape: tuple[int, ...]) -> Tensor:
+    """A user's part that reduces too early or too late would fail far from its own code, or broadcast."""
+    if isinstance(result, Tensor) and result.shape == shape:
+        return result
+    got = f"shape {list(result.shape)}" if isinstance(result, Tensor) else f"a {type(result).__name__}"
+    wanted = f"one value for each of the {shape[0]} images" if shape else "a tensor of one number, with shape []"
+    raise UserError(f"{type(part).__name__}.forward returned {got}. Return {wanted}.")
 
 
 class Objective(nn.Module):
@@ -34,7 +44,9 @@ class Objective(nn.Module):
         self.task = task = Task(counts, self.head.width, balanced)
         self.loss: Loss = build(stage.loss, task)
         self.reducer: Reducer = build(stage.reducer, task)
-        self.penalties: Any = nn.ModuleDict({name: build(part, task) for name, part in stage.penalties.items()})
+        self.penalties: dict[str, Penalty] = {name: build(part, task) for name, part in stage.penalties.items()}
+        for name, penalty in self.penalties.items():  # a ModuleDict would refuse names such as "train" and "double"
+            self.add_module(f"penalty_{name}", penalty)
         self.dropout = stage.dropout
 
     def embed(self, features: Tensor) -> Tensor:
@@ -44,15 +56,15 @@ class Objective(nn.Module):
         """`disguise` changes z for the classifier only."""
         z = self.embed(features)
         logits = self.head(disguise(z) if disguise else z, batch)
-        losses = self.loss(logits, batch.labels, batch.domains)
+        losses = _shaped(self.loss, self.loss(logits, batch.labels, batch.domains), batch.labels.shape)
         if batch.blend:
             partner, share = batch.blend
             losses = torch.lerp(self.loss(logits, batch.labels[partner], batch.domains[partner]), losses, share)
         out = Outputs(batch, z, logits, self.reducer.per_domain(losses, batch))
-        total = out.terms["loss"] = self.reducer(out.domain_losses, batch)
+        total = out.terms["loss"] = _shaped(self.reducer, self.reducer(out.domain_losses, batch), ())
         for name, penalty in self.penalties.items():
             if (weight := penalty.weight(batch.step)) is not None:
-                out.terms[name] = penalty(out)
+                out.terms[name] = _shaped(penalty, penalty(out), ())
                 total = total + weight * out.terms[name]
         out.terms["objective"] = total
         return out

@@ -20,8 +20,6 @@ IMAGE = (3, 2, 2)
 
 @dataclass
 class Data:
-    """A training split, which is also the pass that a part's `refresh` is handed."""
-
     inputs: Tensor
     domains: Tensor
     labels: Tensor
@@ -44,13 +42,17 @@ class Data:
 
     def batch(self, rows, step=0):
         domains = self.domains[rows]
-        return Batch(self.labels[rows].flatten(), domains.flatten(), domains[:, 0], step, np.random.default_rng(step))
+        return Batch(
+            self.labels[rows].flatten(), domains.flatten(), domains[:, 0].clone(), step, np.random.default_rng(step)
+        )
 
 
 class Toy:
+    """One stage of some recipes. It is also the pass over the data that a part's `refresh` is handed."""
+
     def __init__(self, *recipes, data=None, settings=None, stage="representation", width=8):
         self.data = data = data or Data.random()
-        config = load_config(recipes, {"steps": 20, "optimizer.lr": 0.02, **(settings or {})})
+        config = load_config(recipes, {"steps": 20, f"stages.{stage}.optimizer.lr": 0.02, **(settings or {})})
         follow_data(config, data.counts.sum(1).tolist(), 1)
         self.stage = config.stages[stage]
         torch.manual_seed(0)
