@@ -21,20 +21,23 @@ class Planned(NamedTuple):
 
 def lay_out(domain: np.ndarray, label: np.ndarray, split: np.ndarray, *, shard_size: int, seed: int) -> list[Planned]:
     """Shards of about `shard_size` images, in manifest order. Images whose split is not in SPLITS go nowhere."""
-    random = np.random.default_rng(draws.key(seed, "layout"))
     shards: list[Planned] = []
+    turn = np.zeros(len(domain))  # of each image to be written, within its shard
     for number, name in enumerate(SPLITS):
         loose = []
         chosen = np.flatnonzero(split == number)
         for owner in np.unique(domain[chosen]).tolist():
             members = chosen[domain[chosen] == owner]
+            # Each domain draws for itself, so that its order owes nothing to a domain that may be held out.
+            random = np.random.default_rng(draws.key(seed, "layout", name, owner))
+            turn[members] = random.random(len(members))
             if name == "train":
                 ring, members = _ring(members, label[members], shard_size, random)
                 shards += [Planned(name, owner, part) for part in ring]
             if len(members):
                 loose += np.array_split(random.permutation(members), ceil(len(members) / shard_size))
         shards += [Planned(name, None, part) for part in _share(loose, shard_size)]
-    return [shard._replace(members=random.permutation(shard.members)) for shard in shards]
+    return [shard._replace(members=shard.members[np.argsort(turn[shard.members])]) for shard in shards]
 
 
 def _ring(

@@ -28,6 +28,9 @@ class View:
             domain, label = shards.domain[self.train], shards.label[self.train]
             self.train = self.train[thin(domain, label, ratio=data.thin.ratio, classes=data.thin.classes, seed=seed)]
         self.counts = shards.counts(self.train)
+        # By row, a training image's number for its random draws. Unlike the row, it ignores held-out images.
+        self.place = np.full(len(shards.domain), -1)
+        self.place[self.train[np.argsort(shards.domain[self.train], kind="stable")]] = np.arange(len(self.train))
         # Methods know only the domains that they train on, numbered from 0.
         self.training_domains = np.flatnonzero(self.counts.sum(1))
         self.method_domain = np.cumsum(self.counts.sum(1) > 0) - 1

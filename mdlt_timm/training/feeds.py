@@ -44,7 +44,8 @@ def cached_features(passes: Passes, order: Order, view: View, stage: Stage, star
         u = draws.uniform(draws.derive(draws.key(order.key, "view"), np.arange(len(rows)) + first), rows[0].size)
         drawn = rows * most + (u.reshape(rows.shape) * views[shards.domain[rows], shards.label[rows]]).astype(np.int64)
         needed, position = np.unique(drawn, return_inverse=True)
-        features = passes.features("features", needed // most, draws.derive(draws.key(order.key, "augment"), needed))
+        keys = draws.derive(draws.key(order.key, "augment"), view.place[needed // most] * most + needed % most)
+        features = passes.features("features", needed // most, keys)
         index = torch.from_numpy(position).to(features.device)
         for offset in range(max(0, start - first), len(rows)):
             yield rows[offset], features[index[offset]]
@@ -69,7 +70,7 @@ class TrainingPass:
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         rows = self.view.train
-        for cut, features in self.passes.batches("refresh", rows, draws.derive(self.key, rows)):
+        for cut, features in self.passes.batches("refresh", rows, draws.derive(self.key, self.view.place[rows])):
             yield self.embed(features), *pairs(self.view, rows[cut], features.device)
 
     def total(self, tensor: Tensor) -> Tensor:
