@@ -2,11 +2,13 @@
 
 import importlib.util
 import sys
+import traceback
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from mdlt_timm.config.base import PartSettings, PenaltySettings
 from mdlt_timm.errors import UserError, unknown
 from mdlt_timm.system import sha256
 
@@ -28,9 +30,18 @@ def own_class(name: str) -> Any:
     classes = {key: value for key, value in vars(module).items() if isinstance(value, type)}
     if attribute not in classes:
         raise unknown(f"class in {file.name}", attribute, classes)
-    if not hasattr(classes[attribute], "Settings"):
-        raise UserError(f"{attribute} in {file.name} is not a part. Derive it from a class in mdlt_timm.methods.base.")
-    return classes[attribute]
+    part: Any = classes[attribute]
+    if not (hasattr(part, "slot") and hasattr(part, "Settings")):
+        raise UserError(
+            f"{attribute} in {file.name} is not a part. Derive it from Loss, Penalty or another class in "
+            "mdlt_timm.methods."
+        )
+    if not issubclass(part.Settings, PenaltySettings if part.slot == "penalties" else PartSettings):
+        raise UserError(
+            f"the settings of {attribute} in {file.name} lack what its slot needs. "
+            f"Begin them with `class Settings({part.__base__.__name__}.Settings):`."
+        )
+    return part
 
 
 @cache
@@ -43,5 +54,8 @@ def _module(file: Path, digest: str) -> ModuleType:
         # Straight from the source: cached bytecode goes by timestamps, and can miss a quick edit.
         exec(compile(file.read_bytes(), file, "exec"), vars(module))
     except Exception as error:
-        raise UserError(f"importing {file} failed with {type(error).__name__}: {error}. Mend that file.") from error
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
+        where = f" at line {lines[-1]}" if lines else ""  # a SyntaxError names its line itself
+        reason = f"{type(error).__name__}: {error}".splitlines()[0].rstrip(".")
+        raise UserError(f"importing {file} failed{where} with {reason}. Mend that file.") from error
     return module

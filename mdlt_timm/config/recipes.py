@@ -1,13 +1,17 @@
 """Finding recipe files and merging them into one mapping."""
 
+import os
+import re
+import reprlib
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import yaml
 
 from mdlt_timm.config import own
-from mdlt_timm.config.parts import SLOTS
+from mdlt_timm.config.parts import PARTS, SLOTS
 from mdlt_timm.errors import UserError, unknown
 
 Tree = dict[str, Any]
@@ -18,7 +22,10 @@ KINDS = ("methods", "benchmarks", "backbones")
 
 # Written at the top level, these are short for the same key of this stage.
 MAIN_STAGE = "representation"
-SHORTHANDS = ("steps", "optimizer", "schedule", "validate_every", "penalties", "sampler", "dropout", *SLOTS)
+_OF_A_METHOD = ("penalties", "sampler", *SLOTS)
+SHORTHANDS = ("steps", "epochs", "optimizer", "schedule", "validate_every", "select", "dropout", *_OF_A_METHOD)
+# Where a bare value is short for a mapping with this one key.
+_MAIN_KEYS = {"model": "name", "data": "location", "init": "run"}
 
 
 def shipped(kinds: Sequence[str] = KINDS) -> dict[str, Path]:
@@ -28,41 +35,56 @@ def shipped(kinds: Sequence[str] = KINDS) -> dict[str, Path]:
 def find(recipe: str, beside: Path = Path()) -> Path:
     if recipe.casefold() in shipped():
         return shipped()[recipe.casefold()]
-    if (beside / recipe).is_file():
-        return (beside / recipe).resolve()
+    file = beside / os.path.expanduser(recipe)
+    if file.is_file():
+        return file.resolve()
+    if (file / "config.yaml").is_file():
+        raise UserError(f"{file} is a folder. To repeat that run, give {file / 'config.yaml'}.")
     if recipe.endswith((".yaml", ".yml")):
-        raise UserError(f"the recipe file {beside / recipe} does not exist. `mdlt recipes` lists the shipped ones.")
+        raise UserError(f"the recipe file {file} does not exist. `mdlt recipes` lists the shipped ones.")
     raise unknown("recipe", recipe, shipped())
 
 
+class _Repeated(yaml.MarkedYAMLError):
+    pass
+
+
 class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, and leaves `007` and `no`, which may be names, for the schema to read by type."""
+    """Refuses a repeated key, and leaves `007`, `no` and dates, which may be names, for the schema to read by type."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         keys = [key.value for key, _ in node.value]
-        for key, _ in node.value:
-            if keys.count(key.value) > 1:
-                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+        for number, (key, _) in enumerate(node.value):
+            if key.value in keys[:number]:
+                raise _Repeated(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
         return super().construct_mapping(node, deep)
 
 
-def _if_canonical(loader: yaml.SafeLoader, node: Any) -> Any:
-    value = yaml.SafeLoader.yaml_constructors[node.tag](loader, node)
-    return value if str(value).lower() == node.value.lower() else node.value
+def _plain(loader: yaml.SafeLoader, node: Any) -> Any:
+    text = loader.construct_scalar(node)
+    if re.fullmatch(r"0|-?[1-9][0-9]*", text):
+        return int(text)
+    return {"true": True, "false": False}.get(text.lower(), text)
 
 
 for _tag in ("int", "bool", "timestamp"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _if_canonical)
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _plain)
+# PyYAML takes `1e-4` for text, and no schema would mend that in `model.args`.
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"-?\d+(\.\d*)?[eE][-+]?\d+$"), list("-0123456789"))
 
 
 def parse(text: str | bytes, source: object) -> Any:
     try:
         return yaml.load(text, _Loader)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{source}, line {mark.line + 1}" if mark else source
         problem = getattr(error, "problem", None) or getattr(error, "reason", error)
-        raise UserError(f"{where} is not valid YAML: {problem}. Save it as UTF-8, indented with spaces.") from None
+        if isinstance(error, yaml.reader.ReaderError):
+            mend = "Save it as UTF-8."
+        else:
+            mend = "Keep one." if isinstance(error, _Repeated) else "Check brackets and quotes, and indent with spaces."
+        raise UserError(f"{where} is not valid YAML: {problem}. {mend}") from None
 
 
 def read(file: Path) -> Tree:
@@ -71,7 +93,8 @@ def read(file: Path) -> Tree:
 
 def mapping(value: Any, what: str) -> Tree:
     if not isinstance(value, Mapping):
-        raise UserError(f"{what} must be a mapping of `key: value` lines, not {value!r}.")
+        got = "empty" if value is None else reprlib.repr(value)
+        raise UserError(f"{what} must be a mapping of `key: value` lines, not {got}.")
     return {str(key): item for key, item in value.items()}
 
 
@@ -91,15 +114,17 @@ def flatten(tree: Any, prefix: str = "") -> Tree:
     return {path: leaf for key, value in tree.items() for path, leaf in flatten(value, f"{prefix}{key}.").items()}
 
 
-def merge(under: Any, over: Any) -> Any:
+def merge(under: Any, over: Any, path: tuple[str, ...] = ()) -> Any:
     """Key by key, except that a part of another name starts afresh."""
     if not (isinstance(under, dict) and isinstance(over, dict)):
         return over
     merged = dict(under)
     for key, value in over.items():
-        old = under.get(key)
-        renamed = key in SLOTS and _name(value) and _name(old) and _name(value) != _name(old)
-        merged[key] = value if renamed else merge(old, value)
+        old, here = under.get(key), (*path, key)
+        old_name = _name(old) or (key if key in PARTS["penalties"] else None)
+        is_part = here[0] == "stages" and (path[2:] == ("penalties",) or (len(here) == 3 and key in SLOTS))
+        renamed = is_part and _name(value) and old_name and _name(value) != old_name
+        merged[key] = value if renamed else merge(old, value, here)
     return merged
 
 
@@ -111,41 +136,51 @@ def _spelled_out(layer: Tree, folder: Path) -> Tree:
     """Expand shorthands, and anchor the paths of own parts at the file that names them."""
     layer = dict(layer)
     short = {key: layer.pop(key) for key in SHORTHANDS if key in layer}
-    if isinstance(layer.get("model"), str):
-        layer["model"] = {"name": layer["model"]}
-    if short:
-        layer = merge({"stages": {MAIN_STAGE: short}}, layer)
+    layer |= {key: {main: layer[key]} for key, main in _MAIN_KEYS.items() if isinstance(layer.get(key), str)}
+    if isinstance(data := layer.get("data"), dict) and isinstance(data.get("holdout"), str | int):
+        layer["data"] = {**data, "holdout": [data["holdout"]]}
     if "stages" in layer:
         stages = mapping(layer["stages"], "stages").items()
         layer["stages"] = {name: stage if stage is None else _stage(stage, name, folder) for name, stage in stages}
-    return layer
+    return merge({"stages": {MAIN_STAGE: _stage(short, MAIN_STAGE, folder)}}, layer) if short else layer
 
 
 def _stage(given: Any, name: str, folder: Path) -> Tree:
     def part(value: Any) -> Any:
         value = {"name": value} if isinstance(value, str) else value
-        return {**value, "name": str(folder / value["name"])} if own.is_own(_name(value)) else value
+        if own.is_own(_name(value)):
+            return {**value, "name": str(folder / os.path.expanduser(value["name"]))}
+        return value
 
     stage = mapping(given, f"stages.{name}")
     stage |= {key: part(stage[key]) for key in (*SLOTS, "optimizer", "schedule") if key in stage}
+    if stage.get("epochs") is not None:
+        stage.setdefault("steps", None)  # or the steps of an earlier layer would beat these epochs
     if stage.get("penalties") is not None:
         penalties = mapping(stage["penalties"], f"stages.{name}.penalties")
         stage["penalties"] = {key: part(value) for key, value in penalties.items()}
     return stage
 
 
-def _layers(file: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[int, Tree]]:
-    """(rank, layer) of a file and of those it extends. Rank 0: a method's defaults; 1: a protocol; 2: pinned."""
+class _Layer(NamedTuple):
+    rank: Literal["defaults", "protocol", "pinned"]
+    tree: Tree
+    is_method: bool = False  # rather than a backbone, or a few settings for whichever method
+
+
+def _layers(file: Path, above: tuple[Path, ...] = ()) -> Iterator[_Layer]:
+    """Those of the files that `file` extends, then its own."""
     if file in above:
         raise UserError(f"{file} extends itself. Remove the loop from `extends`.")
     layer = read(file)
-    parents = layer.pop("extends", [])
+    parents = layer.pop("extends", None) or []
     for parent in parents if isinstance(parents, list) else [parents]:
         yield from _layers(find(str(parent), file.parent), (*above, file))
-    for rank, key in enumerate(("defaults", "protocol")):
-        if key in layer:
-            yield rank, _spelled_out(mapping(layer.pop(key), f"{key} in {file}"), file.parent)
-    yield 2, _spelled_out(layer, file.parent)
+    for rank in ("defaults", "protocol"):
+        if rank in layer:
+            yield _Layer(rank, _spelled_out(mapping(layer.pop(rank), f"{rank} in {file}"), file.parent))
+    is_method = any(key in layer for key in ("name", "stages", *_OF_A_METHOD))
+    yield _Layer("pinned", _spelled_out(layer, file.parent), is_method)
 
 
 def _applicable(soft: Tree, pinned: Tree) -> Tree:
@@ -180,24 +215,24 @@ def _pruned(tree: Any) -> Any:
 
 def combine(recipes: Sequence[str], overrides: Mapping[str, Any], inherited: Tree | None = None) -> Tree:
     """Merge recipes and dotted overrides. Lowest first: defaults, `inherited`, protocols, pins, overrides."""
-    ranked: list[tuple[int, Tree]] = []
+    ranked: dict[str, list[Tree]] = {"defaults": [], "inherited": [inherited or {}], "protocol": [], "pinned": []}
     names, fallback = [], None
     for recipe in recipes:
         file = find(recipe)
         layers = list(_layers(file))
-        ranked += layers
-        for _, layer in layers:
+        for rank, layer, _ in layers:
+            ranked[rank].append(layer)
             fallback = layer.pop("method_if_none", fallback)
-        if any(rank == 2 and layer.get("stages") for rank, layer in layers) or "name" in layers[-1][1]:
-            names.append(str(layers[-1][1].pop("name", file.stem)))
-    if not names and fallback:
+        if any(layer.is_method for layer in layers):
+            names.append(str(layers[-1].tree.pop("name", None) or file.stem))
+    if not names and fallback and str(fallback) not in recipes:
         return combine([str(fallback), *recipes], overrides, inherited)
     if not names:
         raise UserError(f"{' '.join(recipes)} names no method. Add one, as in `mdlt train boda {' '.join(recipes)}`.")
 
     pinned: Tree = {"stages": {}}
     flags = [_spelled_out(layer, Path.cwd()) for layer in nest(overrides)]
-    for layer in [*(layer for rank, layer in ranked if rank == 2), {"name": "+".join(dict.fromkeys(names))}]:
+    for layer in [*ranked.pop("pinned"), {"name": "+".join(dict.fromkeys(names))}]:
         _refuse_idle_nulls(layer, pinned)
         pinned = merge(pinned, layer)
     for layer in flags:
@@ -207,6 +242,6 @@ def combine(recipes: Sequence[str], overrides: Mapping[str, Any], inherited: Tre
                 raise unknown("stage", name, pinned["stages"])
         pinned = merge(pinned, layer)
     soft: Tree = {}
-    for layer in [*(x for rank, x in ranked if rank == 0), inherited or {}, *(x for rank, x in ranked if rank == 1)]:
+    for layer in chain(*ranked.values()):
         soft = merge(soft, layer)
     return _pruned(merge(_applicable(soft, pinned), pinned))

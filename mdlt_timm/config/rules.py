@@ -30,7 +30,12 @@ def _conflict(stage: Stage, before: Stage | None, batch_size: int) -> str | None
             return f"{part.name} needs at least {part.smallest_batch} images per domain. Raise --batch-size."
     if stage.sampler == "balanced" and (reweighted or isinstance(stage.loss, parts.BalancedSoftmax)):
         other = stage.reducer.name if reweighted else stage.loss.name
-        return f"balanced sampling and {other} would both undo the imbalance, and so reverse it. Keep one."
+        return (
+            f"balanced sampling and {other} would both undo the imbalance, and so reverse it. "
+            f"Set sampler to natural, or {'reducer to mean' if reweighted else 'loss to ce'}."
+        )
+    if isinstance(stage.update, parts.MLDG) and stage.optimizer.name not in ("adam", "adamw"):
+        return f"mldg's inner step is Adam's, and {stage.optimizer.name}'s rate is no measure of it. Use adam or adamw."
     if isinstance(stage.update, parts.DomainByDomain) and whole:
         return f"{stage.update.name} sees one domain at a time, but {whole[0]} needs the whole batch. Keep one."
     if isinstance(stage.update, parts.SagNet) and isinstance(stage.head, parts.MTL | parts.RSC):
@@ -42,10 +47,17 @@ def _conflict(stage: Stage, before: Stage | None, batch_size: int) -> str | None
             return f"mixup blends labels and domains, which {other} needs unmixed. Keep one."
     if is_pretext(stage) and (whole or reweighted or not isinstance(stage.loss, parts.CrossEntropy | parts.Focal)):
         return "rotation prediction has no classes to count or align. Put those parts in the stage after it."
+    if is_pretext(stage) and not isinstance(stage.average, parts.NoAverage):
+        return f"rotation prediction hands on its last weights, so {stage.average.name} would go unused. Keep one."
+    on_features = [p.name for p in stage.penalties.values() if isinstance(p, parts.BoDA | parts.SMDG | parts.CORAL)]
+    if stage.trains == "head" and on_features and isinstance(stage.head, parts.Linear | parts.RSC | parts.MTL):
+        return f"{on_features[0]} shapes the features, which `trains: head` freezes. Keep one."
     if stage.trains == "head" and not isinstance(stage.transform, parts.Unchanged):
         return f"{stage.transform.name} changes images, but `trains: head` works on cached features. Keep one."
     if stage.trains == "head" and isinstance(stage.update, parts.SagNet | parts.DANN):
         return f"{stage.update.name} trains the backbone, which `trains: head` freezes. Keep one."
+    if is_pretext(stage) and (stage.keep_head or stage.only_if_better):
+        return "rotation prediction has no classifier to keep or to compare. Unset keep_head and only_if_better."
     if (stage.keep_head or stage.only_if_better) and (before is None or is_pretext(before)):
         return "keep_head and only_if_better need a stage before this one that trains a classifier. Unset them."
     linear = isinstance(stage.head, parts.Linear | parts.RSC)
