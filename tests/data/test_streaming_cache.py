@@ -67,8 +67,16 @@ def test_a_pass_through_a_tenth_of_the_space_fetches_each_shard_once(server, tmp
 
     fetched = [server.gets[shard.name] for shard in shards.manifest.shards if shard.split == "train"]
     assert np.count_nonzero(fetched) > 0.95 * len(fetched)
-    # Only what was fetched ahead may have to make way for validation, or lie past the end of the pass.
-    assert max(fetched) == 1 if not ahead else sum(fetched) < 1.1 * len(fetched)
+    # What is fetched ahead may lie past the end of the pass, which is the start of the next.
+    assert sum(fetched) < 1.1 * len(fetched) if ahead else max(fetched) == 1
+
+
+def test_streamed_balanced_draws_are_even_all_round_the_ring_for_pairs_of_any_size(server, tmp_path):
+    shards = Shards(server.url, tmp_path)
+    order, present = training_order(shards, balanced=True), np.array(COUNTS) > 0
+    for first in (0, 100, 200):
+        drawn = shards.counts(np.concatenate([order(step).ravel() for step in range(first, first + 100)]))
+        assert drawn == pytest.approx(4000 * present / present.sum(1, keepdims=True), rel=0.12)
 
 
 def test_a_bound_below_the_windows_need_is_raised_and_that_is_said(server, tmp_path, capsys):
@@ -93,6 +101,18 @@ def test_prefetching_stays_ahead_of_a_long_pass_without_outrunning_the_cache(ser
     process = shards.store.prefetcher.process
     shards.store.prefetcher.pipe.close()  # as when the trainer is killed
     assert process.wait(60) == 0
+
+
+def test_prefetching_follows_the_readers_when_validation_interrupts_training(server, tmp_path):
+    shards = Shards(server.url, tmp_path)
+    shards.prefetch(np.concatenate([shards.rows("train")[:2000], shards.rows("val")]))
+    wait_for(lambda: shards.store.cache.holds(shards.manifest.shards[0]))
+    first, *others = np.unique(shards.shard[shards.rows("val")])
+    read_and_compare(shards, np.flatnonzero(shards.shard == first))
+    for number in others:
+        wait_for(lambda number=number: shards.store.cache.holds(shards.manifest.shards[number]))
+        read_and_compare(shards, np.flatnonzero(shards.shard == number))
+    assert max(server.gets.values()) == 1
 
 
 def worker(shards, first):

@@ -18,6 +18,7 @@ from mdlt_timm.system import PARTIAL, atomic
 
 SHA256 = re.compile("[0-9a-f]{64}")
 LIVE_SECONDS = 300  # how long after its last use or its arrival a file is still taken to be wanted
+DOWNLOADS = 4  # at a time, for each training process
 EDGES = 2  # a window lies across shard boundaries, at a slightly different place for each class
 
 
@@ -42,10 +43,10 @@ class Cache:
         sizes = [shard.bytes for shard in manifest.shards]
         largest = max(sizes, default=0)
         ring_sizes = [sorted((shard.bytes for shard in ring), reverse=True) for ring in self.rings.values()]
-        self.ahead = max(2 * largest, sum(ring[0] for ring in ring_sizes))  # bytes that may arrive before their use
+        self.ahead = max(DOWNLOADS * largest, sum(ring[0] for ring in ring_sizes))  # bytes fetched before their use
         window = sum(shard.bytes for shard in self.resident) + sum(sum(ring[: self.per_ring]) for ring in ring_sizes)
-        passing = 2 * largest  # validation reads on while the window stays
-        self.need = min(window + self.ahead + passing, sum(sizes)) + manifest.index.bytes
+        passing = 2 * largest + self.ahead  # validation streams past, while the window and what is ahead of it stay
+        self.need = max(min(window + self.ahead + passing, sum(sizes) + manifest.index.bytes), manifest.index.bytes)
         self.bound = max(self.need, sum(sizes) // 10 if bound is None else bound)
         for name in ("locks", "used"):
             (folder / name).mkdir(parents=True, exist_ok=True)

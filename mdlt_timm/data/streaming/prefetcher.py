@@ -15,11 +15,11 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from queue import SimpleQueue
 
 from mdlt_timm.data.manifest import StoredFile
-from mdlt_timm.data.streaming.cache import Cache
+from mdlt_timm.data.streaming.cache import DOWNLOADS, Cache
 
-DOWNLOADS = 4
 POLL_SECONDS = 0.02
 
 
@@ -56,39 +56,53 @@ def _stop(process: subprocess.Popen, owner: int) -> None:
         process.communicate()
 
 
-def serve(cache: Cache, files: Sequence[StoredFile], fill: Callable[[StoredFile], None]) -> None:
-    """Fetch what is announced on stdin, in order, staying at most `cache.ahead` bytes in front of the readers."""
-    announced: dict[int, float] = {}
-    changed = threading.Condition()
+class Schedule:
+    """Fetches what is announced, in order, staying at most `cache.ahead` bytes in front of the readers."""
+
+    def __init__(self, cache: Cache, files: Sequence[StoredFile], fill: Callable[[StoredFile], None]) -> None:
+        self.cache, self.files, self.fill = cache, files, fill
+        self.pool = ThreadPoolExecutor(DOWNLOADS)
+        self.queued: dict[int, float] = {}  # when each was announced
+        self.unread: dict[int, Future] = {}
+
+    def add(self, number: int, moment: float) -> None:
+        file = self.files[number]
+        if number not in self.unread and (not self.cache.holds(file) or self.cache.awaits_use(file.sha256)):
+            self.queued.setdefault(number, moment)
+
+    def advance(self) -> None:
+        cache, files, order = self.cache, self.files, list(self.queued)
+        reached = [place for place, n in enumerate(order) if cache.used(files[n].sha256) > self.queued[n]]
+        if reached:
+            # The readers have jumped, as when validation interrupts training. What they skipped is announced again.
+            self.queued = {n: self.queued[n] for n in order[reached[-1] + 1 :]}
+            self.unread = {}
+        self.unread = {n: job for n, job in self.unread.items() if not job.done() or cache.awaits_use(files[n].sha256)}
+        for number in list(self.queued):
+            if sum(files[n].bytes for n in (*self.unread, number)) > cache.ahead:
+                break
+            self.unread[number] = self.pool.submit(self.fill, files[number])
+            del self.queued[number]
+
+
+def serve() -> None:
+    schedule = Schedule(*pickle.load(sys.stdin.buffer))
+    lines: SimpleQueue[bytes] = SimpleQueue()
 
     def listen() -> None:
         for line in sys.stdin.buffer:
-            number, moment = line.split()
-            with changed:
-                announced[int(number)] = float(moment)
-                changed.notify()
-        os._exit(0)
+            lines.put(line)
+        os._exit(0)  # without waiting for downloads
 
     threading.Thread(target=listen, daemon=True).start()
-    pool = ThreadPoolExecutor(DOWNLOADS)
-    unread: dict[int, Future] = {}
     while True:
-        with changed:
-            changed.wait_for(lambda: announced)
-            number, moment = next(iter(announced.items()))
-        file = files[number]
-        overtaken = cache.used(file.sha256) > moment
-        if not overtaken and (not cache.holds(file) or cache.awaits_use(file.sha256)):
-            unread = {n: job for n, job in unread.items() if not job.done() or cache.awaits_use(files[n].sha256)}
-            if number not in unread:
-                if sum(files[n].bytes for n in unread) + file.bytes > cache.ahead:
-                    time.sleep(POLL_SECONDS)
-                    continue
-                unread[number] = pool.submit(fill, file)
-        with changed:
-            del announced[number]
+        for _ in range(lines.qsize()):
+            number, moment = lines.get().split()
+            schedule.add(int(number), float(moment))
+        schedule.advance()
+        time.sleep(POLL_SECONDS)
 
 
 if __name__ == "__main__":
     with suppress(EOFError):  # the parent died before it could write
-        serve(*pickle.load(sys.stdin.buffer))
+        serve()

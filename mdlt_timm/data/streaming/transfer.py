@@ -61,6 +61,11 @@ def filesystem(address: Address, pid: int) -> Any:
         raise UserError(f"{address.scheme}:// needs one more package: pip install 'mdlt-timm[{extra}]'") from None
 
 
+def is_final(status: int | None) -> bool:
+    """Whether an HTTP status would only come again."""
+    return status is not None and 400 <= status < 500 and status not in (408, 429)
+
+
 def diagnose(error: Exception) -> tuple[str, bool]:
     """The cause with its mend, and whether to try again. Libraries quote whole URLs, so their text is left out."""
     status = getattr(error, "status", None) or getattr(getattr(error, "response", None), "status_code", None)
@@ -72,7 +77,7 @@ def diagnose(error: Exception) -> tuple[str, bool]:
         return "no AWS credentials. Set them, or set FSSPEC_S3_ANON=true for a public bucket", False
     if isinstance(error, ssl.CertificateError):
         return "the server's certificate is not trusted. Point SSL_CERT_FILE at its authority's", False
-    if isinstance(error, aiohttp.InvalidURL) or (status and 400 <= status < 500 and status not in (408, 429)):
+    if isinstance(error, aiohttp.InvalidURL) or is_final(status):
         return f"the request is not valid ({status or 'bad URL'}). Check the URL", False
     cause = f"HTTP {status}" if status else type(error).__name__
     return f"it keeps failing ({cause}). Check the URL and the network, then run the same command again", True
