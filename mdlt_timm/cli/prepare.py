@@ -13,7 +13,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         metavar="SOURCE",
         help="<domain>/<class>/<image> folders, zip or tar archives, CSV, TSV or Parquet tables, `path label` lists, "
-        "webdataset shards, or a Hugging Face dataset (USER/REPO or a folder)",
+        "webdataset shards, or a Hugging Face dataset (USER/REPO or a folder); or pacs-mlt, vlcs-mlt, "
+        "officehome-mlt, terrainc-mlt, domainnet-mlt or digits-mlt, then any copies to use in place of a download",
     )
     add("--out", required=True, metavar="SHARDS", help="a new or empty folder; an unfinished one is continued")
     add("--size", type=int, help="reduce the shorter side to this, never enlarging; 0 keeps it (default 256)")
@@ -21,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--skip-unreadable", action="store_true", help="leave out missing and unreadable images instead of stopping")
     add("--shard-size", type=int, metavar="IMAGES", help="images per shard, about (default 1000)")
     add("--workers", type=int, help="processes (default: one per core)")
+    add("--digits", nargs="+", metavar="DOMAIN", help="for digits-mlt: mnist, mnist-m, svhn (default: the last two)")
 
     add = parser.add_argument_group("tables and datasets").add_argument
     add("--split-file", nargs="+", action="extend", metavar="FILE", help="tables or lists that name SOURCE's images")
@@ -49,8 +51,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mdlt_timm.data.prepare import prepare
+    from mdlt_timm.data.benchmarks.prepare import prepare_any
 
     options = {name: value for name, value in vars(args).items() if name != "run"}
     columns = {role: options.pop(f"{role}_column") for role in ROLES if f"{role}_column" in options}
-    prepare(**options, columns=columns)
+    prepare_any(**options, columns=columns)
