@@ -18,7 +18,7 @@ DPI = 130
 COLOURS = np.array(colormaps["tab10"](np.arange(10)))
 MARKERS = "o^sDvPX*<>"
 BLUE, RED, GREY, INK = "#2563a8", "#c2412d", "#b6bcc4", "#1d2530"
-HALF, WHOLE = (5.4, 3.9), (11.0, 3.9)  # inches: the page puts two halves side by side
+HALF, WHOLE = (5.4, 3.6), (11.0, 3.6)  # inches: the page puts two halves side by side
 MOST_NAMED = 30
 
 STYLE = {

@@ -32,7 +32,9 @@ def _figures(results: dict[str, Any], records: list[dict[str, Any]], arrays: Arr
     accuracy = 100 * correct / np.where(test > 0, test, np.nan)
     yield "pair-accuracy", against_count(accuracy, train, results["data"], "test accuracy of the pair, %", (-4, 104))
     yield "training", curves(records, results["stages"])
-    yield "label-distribution", distribution_figure(train, domains, classes)
+    distribution = distribution_figure(train, domains, classes)
+    distribution.set_figwidth(drawing.WHOLE[0])  # so that the page shows its text as large as the other figures'
+    yield "label-distribution", distribution
     if not arrays:
         return
     yield "confusion", confusion(arrays["confusions"], classes)
@@ -83,12 +85,12 @@ def curves(records: list[dict[str, Any]], stages: list[dict[str, Any]]) -> Figur
         for axes in (losses, scores):
             start = own[0]["run_step"] - own[0]["step"]
             axes.axvline(start, color=GREY, linewidth=0.8)
-            axes.text(start, 0.02, f" {label(stage)}", transform=axes.get_xaxis_transform(), fontsize=8, color="grey")
+            axes.text(start, 1.01, label(stage), transform=axes.get_xaxis_transform(), fontsize=7.5, color="grey")
     drawing.legend(losses, [(label(term), look) for term, look in looks.items()])
     chosen = ("selected", {"color": INK, "marker": "*", "markersize": 9})
     drawing.legend(scores, [("mean", {"color": BLUE}), ("worst", {"color": RED}), chosen])
-    losses.set(xlabel="step", title="Loss terms, unweighted")
-    scores.set(xlabel="step", title="Validation accuracy, %")
+    losses.set(xlabel="step", ylabel="loss terms, unweighted")
+    scores.set(xlabel="step", ylabel="validation accuracy, %")
     return figure
 
 

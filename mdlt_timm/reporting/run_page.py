@@ -10,11 +10,11 @@ from mdlt_timm.evaluation.metrics import SHOTS, shot_groups
 from mdlt_timm.evaluation.mistakes import margin, worst_pairs
 from mdlt_timm.reporting import pages, run_figures
 from mdlt_timm.reporting.analysis_files import Arrays, load_arrays, thumbnail_file
+from mdlt_timm.reporting.portable import portable_config
 from mdlt_timm.runs import RunFolder
 from mdlt_timm.system import atomic, write_text
 
 MOST_LISTED_PAIRS = 2_500
-PATHS = ("data.location", "init.run")  # a page gets passed around
 
 
 def write_run_report(folder: RunFolder) -> None:
@@ -29,7 +29,7 @@ def write_run_report(folder: RunFolder) -> None:
 
 def run_page(folder: RunFolder) -> tuple[str, dict[str, bytes]]:
     """The page, and the PNG files in it by name."""
-    results, config, arrays = folder.results(), folder.config(), load_arrays(folder)
+    results, config, arrays = folder.results(), portable_config(folder), load_arrays(folder)
     figures = run_figures.draw(results, folder.metrics(), arrays)
     train, table = np.array(results["pairs"]["train"]), np.array([results["pairs"][k] for k in ("correct", "test")])
     launches = folder.record()["launches"]
@@ -49,7 +49,7 @@ def run_page(folder: RunFolder) -> tuple[str, dict[str, bytes]]:
         pairs=_pairs(folder, results["data"], train, table, arrays),
         confusions=[cell for cell in arrays.get("confusions", np.empty(0)).tolist() if cell[0] != cell[1]][:3],
         figures=figures,
-        settings={key: value for key, value in flatten(config).items() if key not in PATHS},
+        settings={key: value for key, value in flatten(config).items() if value is not None},
         launch=launches[-1],
         seconds=seconds,
     )

@@ -84,7 +84,7 @@ def _pairs(view: View, rows: np.ndarray) -> np.ndarray:
 def _capped(pairs: np.ndarray, total: int, each: int | None = None, first: np.ndarray | None = None) -> np.ndarray:
     """Positions in `pairs`, ascending: at most `total`, and equally many of each pair as far as it has them.
 
-    Within a pair, those with the lowest `first` are taken. Past MOST_PAIRS, a random subset of the pairs stands for all.
+    Within a pair, those with the lowest `first` are taken. Past MOST_PAIRS, a random set of pairs stands for all.
     """
     random = np.random.default_rng(KEY)
     kept = random.permutation(np.unique(pairs))[: min(MOST_PAIRS, total)]
