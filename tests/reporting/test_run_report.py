@@ -1,0 +1,169 @@
+import json
+import shutil
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from mdlt_timm.config.schema import Data
+from mdlt_timm.data.shards import Shards
+from mdlt_timm.data.view import View
+from mdlt_timm.errors import UserError
+from mdlt_timm.reporting.analysis_files import load_arrays, thumbnail_file
+from mdlt_timm.reporting.run_page import write_run_report
+from mdlt_timm.runs import RunFolder
+from mdlt_timm.training import analysis
+from mdlt_timm.training.scoring import score
+from tests import tiny
+from tests.reporting.html_page import Page
+
+PLAIN_FIGURES = {"pair-accuracy", "training", "label-distribution"}
+FIGURES = PLAIN_FIGURES | {"confusion", "calibration", "transferability-graph", "transferability-matrix", "tsne"}
+FIGURES |= {"centroid-shift", "domain-shift"}
+
+
+@pytest.fixture
+def folder(tiny_run, tmp_path):
+    return RunFolder(shutil.copytree(tiny_run, tmp_path / "run"))
+
+
+def corners(shards, rows):
+    """Classes are √18 apart and domains √2. In dusk, yellow looks like red."""
+    domains, labels = shards.domain[rows], shards.label[rows]
+    labels = np.where((domains == 1) & (labels == 3), 2, labels)
+    return np.hstack([3 * np.eye(4)[labels], np.eye(3)[domains]]).astype(np.float32)
+
+
+def analyse(folder, location, embed=corners, **data):
+    """Give the run the results and the analysis of these features, under a head that reads the first ones."""
+    shards, data = Shards(location), Data(**data)
+    view, manifest = View(shards, data, 0), shards.manifest
+    rows, features = analysis.sample_rows(view), embed(shards, view.test)
+    classes = len(manifest.classes)
+    head = {"weight": torch.eye(classes, features.shape[1]), "bias": torch.zeros(classes)}
+    test = score(head, torch.from_numpy(features), shards, view.test, view.counts, data.shots)
+    numbers = analysis.write_analysis(folder, view, rows, embed(shards, rows), test, features)
+    results = folder.results()
+    results |= {"analysis": numbers, "test": test.metrics}
+    results["stages"] = [{**stage, "test": test.metrics} for stage in results["stages"]]
+    results["data"] |= {"domains": manifest.domains, "classes": manifest.classes, "holdout": data.holdout}
+    results["pairs"] = {
+        "train": view.counts.tolist(),
+        "correct": test.table[0].tolist(),
+        "test": test.table[1].tolist(),
+    }
+    folder.results_file.write_text(json.dumps(results, allow_nan=False))
+    return numbers
+
+
+def figures(folder):
+    return {file.stem for file in folder.analysis.glob("*.png")}
+
+
+def test_the_sample_is_bounded_even_and_repeatable(tiny_shards, monkeypatch):
+    view = View(Shards(tiny_shards), Data(), 0)
+    rows = analysis.sample_rows(view)
+    assert rows.tolist() == sorted(set(rows) & set(view.train)) == analysis.sample_rows(view).tolist()
+    assert (view.shards.counts(rows) == np.minimum(view.counts, 16)).all()
+    monkeypatch.setattr(analysis, "MOST_IMAGES", 30)
+    assert (view.shards.counts(analysis.sample_rows(view)) == np.minimum(view.counts, 4)).all()  # 1 + 2 + 3 + 6 × 4
+    monkeypatch.setattr(analysis, "MOST_PAIRS", 3)
+    assert np.count_nonzero(view.shards.counts(analysis.sample_rows(view))) == 3
+
+
+def test_headline_numbers_follow_from_known_features(folder, tiny_shards):
+    numbers = analyse(folder, tiny_shards)
+    # Of the 24 edges within a class, the 4 of dusk's yellow also cross classes. Of the 36 within a domain, 2 vanish.
+    assert numbers["alpha"] == pytest.approx((20 * 2**0.5 + 4 * 20**0.5) / 24, rel=1e-4)
+    assert numbers["beta"] == pytest.approx(34 * 18**0.5 / 36, rel=1e-3)
+    assert numbers["gamma"] == pytest.approx((68 * 20**0.5 + 4 * 2**0.5) / 72, rel=1e-4)
+    assert numbers["centroid_shift"] == 0
+    confidence = np.exp(3) / (np.exp(3) + 3)
+    assert numbers["calibration_error"] == pytest.approx(100 * (33 / 36 - confidence), rel=1e-4)
+    assert (numbers["images"], numbers["pairs"]) == (36, 12)
+    assert (np.isnan(load_arrays(folder)["centroid_shifts"]) == (np.array([*tiny.TRAIN.values()]) == 0)).all()
+    assert analyse(folder, tiny_shards) == numbers
+
+
+def test_the_page_shows_the_failing_pair_with_its_own_images(folder, tiny_shards):
+    analyse(folder, tiny_shards)
+    write_run_report(folder)
+    page = Page(folder.report_file)
+    assert "0.0% on yellow in dusk 0 of 3 right, from 0 training images" in page.text
+    assert "yellow taken for red (3 images)" in page.text
+    assert ["dusk", "12", "75.0", "75.0", ""] in page.rows
+    assert [path.rsplit("/", 1)[0] for path in page.values("title")] == ["dusk/yellow"] * 3
+    colour = np.asarray(Image.open(thumbnail_file(folder, 0))).mean((0, 1))
+    assert np.abs(0.8 * tiny.COLOURS - colour).sum(1).argmin() == tiny.CLASSES.index("yellow")
+    assert figures(folder) == FIGURES
+    assert Counter(source.split(";")[0] for source in page.values("src")) == {
+        "data:image/png": 10,
+        "data:image/jpeg": 3,
+    }
+    assert not page.values("href") and "script" not in page.tags
+    assert str(tiny_shards) not in page.text
+
+
+def test_a_run_without_analysis_has_a_page_of_its_real_numbers(folder):
+    write_run_report(folder)
+    page, results = Page(folder.report_file), folder.results()
+    assert ["mean", "36", *(f"{stage['test']['mean']:.1f}" for stage in results["stages"]), ""] in page.rows
+    assert "kept no analysis" in page.text
+    assert figures(folder) == PLAIN_FIGURES
+
+
+@pytest.mark.parametrize(("before", "verdict"), [(40, "Yes"), (68, "Too close to call"), (100, "No The")])
+def test_stage_2_is_judged_against_the_margin(folder, before, verdict, monkeypatch):
+    monkeypatch.setattr("mdlt_timm.reporting.drawing.png", lambda figure: b"")
+    results = folder.results()
+    results["test"]["mean"], results["stages"][0]["test"]["mean"] = 70, before
+    folder.results_file.write_text(json.dumps(results))
+    write_run_report(folder)
+    assert f"Did stage 2 help? {verdict}" in Page(folder.report_file).text
+
+
+def test_a_held_out_domain_is_compared_with_the_training_ones(folder, tiny_shards):
+    numbers = analyse(folder, tiny_shards, holdout=["night"])
+    assert numbers["alpha"] == pytest.approx(2**0.5, rel=1e-4)
+    assert numbers["pairs"] == 11 and numbers["bound"] is None and numbers["centroid_shift"] is None
+    assert not np.isnan(load_arrays(folder)["label_distances"]).any()
+    write_run_report(folder)
+    assert "held out and tested on: night" in Page(folder.report_file).text
+    assert "No mistakes" in Page(folder.report_file).text
+    assert figures(folder) == FIGURES - {"centroid-shift"}
+
+
+@pytest.mark.filterwarnings("error")
+def test_one_domain_two_classes_two_test_images_and_constant_features(folder, tmp_path):
+    shards = tiny.make_shards(tmp_path / "data", train={"only": [3, 1]}, val=1, test=1)
+    numbers = analyse(folder, shards, embed=lambda shards, rows: np.ones((len(rows), 5), np.float32))
+    assert (numbers["alpha"], numbers["beta"], numbers["gap"], numbers["label_distance"]) == (None, 0, None, None)
+    write_run_report(folder)
+    assert ["mean", "2", "50.0", "50.0", ""] in Page(folder.report_file).rows
+
+
+@pytest.mark.filterwarnings("error")
+def test_names_stay_text_in_the_page_and_its_figures(folder, tiny_shards):
+    analyse(folder, tiny_shards)
+    results = folder.results()
+    names = ["$\\nonsense{$", "_猫", '"><video>', "<script>x</script>"]
+    results["data"] |= {"classes": names, "name": "<iframe>"}
+    folder.results_file.write_text(json.dumps(results))
+    write_run_report(folder)
+    page = Page(folder.report_file)
+    assert not page.tags & {"script", "video", "iframe"}
+    assert {row[1] for row in page.rows if len(row) == 6} >= set(names)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [({"format_version": 99}, "Upgrade"), ({"format_version": 1, "trans": np.array([{}])}, "damaged"), ({}, "damaged")],
+)
+def test_newer_damaged_or_pickled_arrays_are_refused(folder, arrays, message):
+    folder.analysis.mkdir()
+    np.savez(folder.analysis / "arrays.npz", **arrays)
+    with pytest.raises(UserError, match=message):
+        write_run_report(folder)
+    assert not folder.report_file.exists()
