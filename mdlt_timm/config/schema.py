@@ -49,8 +49,9 @@ class Model(Settings):
     name: str = "resnet50.tv_in1k"
     pretrained: bool = True
     image_size: int | None = Field(None, ge=8, le=2048)
-    batchnorm: Literal["frozen", "train"] = "frozen"
+    batchnorm: Literal["frozen", "measured", "train"] = "frozen"
     lora: LoRA | None = None
+    compile: Literal["none", "kernels", "graphs"] = "none"  # torch.compile for training; graphs adds CUDA graphs
     args: dict[str, Any] = Field(default_factory=dict)  # for timm.create_model
 
 
@@ -59,6 +60,7 @@ class Augment(Settings):
     flip: Share = 0.5
     jitter: float = Field(0.3, ge=0, le=0.5)
     greyscale: Share = 0.1
+    trivial: Share = 0.0  # the share of images that also get one operation of TrivialAugment
 
 
 class Optimizer(Settings):

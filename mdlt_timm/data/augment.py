@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torchvision.transforms import InterpolationMode, TrivialAugmentWide
 
 from mdlt_timm.config.schema import Augment
 from mdlt_timm.data import draws
@@ -18,15 +19,16 @@ ASPECT = 4 / 3
 LUMA = (0.2989, 0.587, 0.114)
 HUE = 3  # after brightness, contrast and saturation
 CPU_CHUNK_PIXELS = 100_000  # what stays in a core's cache through all the colour steps
+_TRIVIAL = TrivialAugmentWide(interpolation=InterpolationMode.BILINEAR, fill=128)
 
 
 def geometry_draws(keys: np.ndarray) -> list[list[float]]:
-    return draws.uniform(draws.derive(keys, np.array([0])), 3 + 2 * CROP_TRIES).tolist()
+    return draws.uniform(draws.derive(keys, np.array([0])), 5 + 2 * CROP_TRIES).tolist()
 
 
 def crop_box(width: int, height: int, least_area: float, u: list[float]) -> tuple[int, int, int, int]:
     """A box of area share U(least_area, 1) and log-uniform aspect; if none fits, the largest central one that does."""
-    for area_draw, aspect_draw in zip(u[3::2], u[4::2], strict=True):
+    for area_draw, aspect_draw in zip(u[5::2], u[6::2], strict=True):
         area = width * height * (least_area + (1 - least_area) * area_draw)
         aspect = ASPECT ** (2 * aspect_draw - 1)
         w, h = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
@@ -46,6 +48,10 @@ def reframed(image: Image.Image, size: int, settings: Augment, u: list[float]) -
     if settings.crop_area < 1:
         image = image.crop(crop_box(*image.size, settings.crop_area, u))
     image = resized(image, size)
+    if u[3] < settings.trivial:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(u[4] * 2**32))
+            image = _TRIVIAL(image.convert("RGB"))
     return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if u[0] < settings.flip else image
 
 

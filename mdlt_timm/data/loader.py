@@ -1,5 +1,6 @@
 """Decoding batches of images, in worker processes where there are any."""
 
+import atexit
 import io
 import multiprocessing
 import signal
@@ -12,7 +13,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from mdlt_timm.config.schema import Augment
 from mdlt_timm.data import augment
@@ -66,9 +67,12 @@ class _Calls(Dataset):
 
     def __getitem__(self, argument: Any) -> Any:
         try:
-            return self.function(argument)
+            result = self.function(argument)
         except (UserError, OSError) as error:
             return error  # raised in a worker, it would come back wrapped in a traceback
+        if get_worker_info() and isinstance(result, Tensor):
+            result.share_memory_()  # left to the queue's thread, a full /dev/shm loses the batch and the parent hangs
+        return result
 
 
 class _Arguments:
@@ -94,6 +98,7 @@ class Workers:
     def __init__(self, function: Callable[[Any], Any], count: int, pin: bool) -> None:
         self.arguments = _Arguments()
         self.processes: list[Any] = []
+        atexit.register(self.close)  # Python would wait for ever on workers that ignore its SIGTERM
         self.loader = DataLoader(
             _Calls(function),
             batch_size=None,
@@ -117,8 +122,9 @@ class Workers:
             yield result
 
     def close(self) -> None:
+        atexit.unregister(self.close)
         iterator: Any = self.loader._iterator
-        if iterator:
+        if iterator is not None:
             iterator._shutdown_workers()
         for process in self.processes:
             process.kill()  # one that is stuck in a download ignores the polite request

@@ -64,7 +64,8 @@ class Backbone(nn.Module):
         self._classifiers = {name: module for name, module in model.named_modules() if module in found}
         for name in self._classifiers:
             model.set_submodule(name, nn.Identity())
-        self._lora: list[Any] = []  # in a list, so as not to be a submodule
+        self._lora: list[Any] = []  # in lists, so as not to be submodules
+        self._compiled: list[Any] = []
         self.probe = torch.rand(2, 3, image_size, image_size, generator=torch.Generator().manual_seed(0))
         with torch.no_grad():
             self.width: int = self.eval()(self.probe).shape[1]
@@ -75,13 +76,18 @@ class Backbone(nn.Module):
         sized = {"img_size": settings.image_size} if describe(settings.name).get("fixed_input_size") else {}
         model = create(settings.name, pretrained=settings.pretrained, **{**sized, **settings.args}, num_classes=classes)
         with blamed_on(settings.name, f"Try another --image-size than {settings.image_size}, or another model."):
-            backbone = cls(model, settings.image_size, frozen_statistics=settings.batchnorm == "frozen")
+            backbone = cls(model, settings.image_size, frozen_statistics=settings.batchnorm != "train")
         if settings.lora:
             backbone._add_lora(settings.lora)
         return backbone
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.model(images).flatten(1)
+        # Passes come in many batch sizes, and would be compiled once for each.
+        model = self._compiled[0] if self._compiled and self.training and torch.is_grad_enabled() else self.model
+        return model(images).flatten(1)
+
+    def compile_training(self, graphs: bool) -> None:
+        self._compiled = [torch.compile(self.model, dynamic=False, mode="reduce-overhead" if graphs else None)]
 
     def batchnorms(self) -> list[_BatchNorm]:
         return [module for module in self.modules() if isinstance(module, _BatchNorm)]

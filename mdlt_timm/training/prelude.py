@@ -17,7 +17,7 @@ from mdlt_timm.errors import UserError, listing
 from mdlt_timm.runs import RunFolder
 from mdlt_timm.training import checkpoints
 from mdlt_timm.training.backbone import Backbone, describe
-from mdlt_timm.training.claim import as_saved, differences
+from mdlt_timm.training.claim import differences
 from mdlt_timm.training.engine import reseed
 from mdlt_timm.training.optimizers import check_optimizer
 from mdlt_timm.training.passes import Network
@@ -46,6 +46,11 @@ def complete(config: Config, shards: Shards, processes: Processes) -> View:
         )
     for stage in config.stages.values():
         check_optimizer(stage.optimizer)
+        if model.compile == "graphs" and stage.update.name != "plain":
+            raise UserError(
+                f"{stage.update.name} holds gradients across forward passes, which a CUDA graph would overwrite. "
+                "Set model.compile to kernels."
+            )
     follow_data(config, view.counts.sum(1)[view.training_domains].tolist(), len(view.val))
     return view
 
@@ -58,8 +63,10 @@ def build_network(config: Config, view: View, processes: Processes) -> Network:
     if config.runtime.activation_checkpointing:
         backbone.checkpoint_activations()
     network = Network(backbone, processes, config.augment, trains=True)
-    if not config.model.pretrained and backbone.batchnorms():
+    if (config.model.batchnorm == "measured" or not config.model.pretrained) and backbone.batchnorms():
         backbone.measure_statistics(_sample(config, view, network))
+    if config.model.compile != "none":
+        backbone.compile_training(graphs=config.model.compile == "graphs")
     return network
 
 
@@ -81,8 +88,7 @@ def borrowed_model(config: Config, shards: Shards) -> dict[str, Any]:
             f"{source.path} was trained on other data. To start from its weights, use --model local-dir:{source.model}."
         )
     shaping = ("seed", "batch_size", "domains_per_batch", "data", "model", "augment")
-    theirs, ours = ({key: saved[key] for key in shaping} for saved in (source.config(), as_saved(config, shards)))
-    if changed := differences(theirs, ours):
+    if changed := differences(source, config, shards, shaping):
         raise UserError(
             f"{source.path} was trained otherwise: {listing(changed, 3)}. Leave those settings as it had them."
         )

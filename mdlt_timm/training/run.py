@@ -6,21 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from mdlt_timm.config.rules import check_processes
-from mdlt_timm.config.schema import DEMO_DATA, Config
+from mdlt_timm.config.schema import DEMO_DATA, Config, Runtime
 from mdlt_timm.data.demo import prepare_demo
 from mdlt_timm.data.manifest import MANIFEST
 from mdlt_timm.data.shards import Shards
 from mdlt_timm.data.view import View
 from mdlt_timm.errors import UserError
+from mdlt_timm.reporting.card import write_card
+from mdlt_timm.reporting.push import check_push, push
 from mdlt_timm.runs import RunFolder
-from mdlt_timm.system import write_json
-from mdlt_timm.training import checkpoints, claim, prelude, results
+from mdlt_timm.training import analysis, checkpoints, claim, prelude, results
 from mdlt_timm.training.faults import Signals, explained
 from mdlt_timm.training.job import Job
 from mdlt_timm.training.journal import Journal
 from mdlt_timm.training.loop import StageLoop
 from mdlt_timm.training.passes import Passes
 from mdlt_timm.training.processes import Processes
+from mdlt_timm.training.tracking import Tracker, check_tracking
 
 
 def run(config: Config, out: Path) -> dict[str, Any]:
@@ -33,6 +35,7 @@ def run(config: Config, out: Path) -> dict[str, Any]:
     with explained(), Signals() as signals, ExitStack() as stack:
         processes = Processes(config.precision)
         check_processes(config, processes.count)
+        processes.on_main(lambda: _check_destinations(runtime))
 
         def hold() -> None:
             stack.enter_context(claim.hold(folder, config))
@@ -48,12 +51,32 @@ def run(config: Config, out: Path) -> dict[str, Any]:
         processes.on_main(lambda: claim.check_same_run(folder, config, shards))
         if processes.on_main(lambda: folder.finished):
             processes.say(f"{folder.path} is already finished; nothing to train.")
+            if processes.is_main:  # in case it was killed in its last seconds
+                _write_views(folder, runtime)
         else:
             job, saved = _open_job(config, folder, view, processes, signals, stack)
             job.journal.seconds["start-up"] = time.perf_counter() - started
+            tracker = None
+            if runtime.track and processes.is_main:
+                with job.journal.timed("tracking"):
+                    tracker = stack.enter_context(closing(Tracker(processes.accelerator, folder, runtime)))
+                job.journal.listeners.append(tracker.log)
             _train(job, folder, saved)
             _finish(job, folder)
+            if tracker:
+                with job.journal.timed("tracking"):
+                    tracker.summarise()
+        if runtime.push and processes.is_main:
+            push(folder, runtime.push, public=runtime.public)
         return processes.on_main(folder.results)
+
+
+def _check_destinations(runtime: Runtime) -> None:
+    check_tracking(runtime)
+    if runtime.push:
+        check_push(runtime.push, runtime.public)
+    elif runtime.public:
+        raise UserError("--public only means something with --push USER/REPO. Add that, or leave it out.")
 
 
 def _open_job(
@@ -93,12 +116,34 @@ def _train(job: Job, folder: RunFolder, saved: dict[str, Any] | None) -> None:
 
 
 def _finish(job: Job, folder: RunFolder) -> None:
+    view, timed, runtime = job.view, job.journal.timed, job.config.runtime
     test = job.score("test", job.head)
     summary = results.gather_results(job, test)
+    if runtime.report:
+        with timed("analysis"):
+            rows = analysis.sample_rows(view)
+            sample = job.passes.features("analysis", rows).cpu().numpy()
     if not job.passes.processes.is_main:
         return
-    with job.journal.timed("export"):
+    with timed("export"):
         results.write_predictions(job, folder, test)
         results.write_model(job, folder)
+    if runtime.report:
+        with timed("analysis"):
+            tested = job.features["test"].cpu().numpy()
+            summary["analysis"] = analysis.write_analysis(folder, view, rows, sample, test, tested)
     job.checkpoints.wait()
-    write_json(folder.results_file, summary)
+    claim.record_time(folder, job.journal.seconds)
+    claim.finish(folder, summary)
+    with timed("report"):
+        _write_views(folder, runtime)
+
+
+def _write_views(folder: RunFolder, runtime: Runtime) -> None:
+    """The card and the page, unless they are there: the user may have added to them."""
+    if folder.model.is_dir() and not (folder.model / "README.md").exists():
+        write_card(folder)
+    if runtime.report and not folder.report_file.exists():
+        from mdlt_timm.reporting.run_page import write_run_report  # matplotlib takes a while to import
+
+        write_run_report(folder)

@@ -1,0 +1,75 @@
+"""What only a GPU can show. `tools/gpu.sh` runs these with the GPU benchmarks."""
+
+import pytest
+import torch
+
+from mdlt_timm.config.recipes import shipped
+from mdlt_timm.runs import RunFolder
+from mdlt_timm.training.engine import Engine
+from tests import launching, tiny
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+# Plain SGD keeps rounding small; Adam would turn it into whole steps.
+STEADY = {"optimizer__name": "momentum", "optimizer__lr": 1e-3, "model__image_size": 32}
+
+
+def losses(run):
+    return [record["train"]["objective"] for record in RunFolder(run).metrics() if "train" in record]
+
+
+@pytest.fixture(scope="module")
+def eager_fp32(tiny_shards, tmp_path_factory):
+    out = tmp_path_factory.mktemp("eager")
+    tiny.train("boda", data=tiny_shards, out=out, precision="fp32", **STEADY)
+    return losses(out)
+
+
+@pytest.mark.parametrize(
+    ("precision", "compiled", "tolerance"),
+    [
+        ("bf16", "none", 0.05),
+        ("fp16", "none", 0.05),
+        ("fp32", "kernels", 0.005),
+        ("fp32", "graphs", 0.005),
+        ("bf16", "graphs", 0.05),
+    ],
+)
+def test_fast_paths_follow_eager_fp32(precision, compiled, tolerance, eager_fp32, tiny_shards, tmp_path):
+    tiny.train("boda", data=tiny_shards, out=tmp_path, precision=precision, model__compile=compiled, **STEADY)
+    assert losses(tmp_path) == pytest.approx(eager_fp32, rel=tolerance)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("recipe", shipped(["methods"]))
+def test_every_method_runs_in_mixed_precision(recipe, precision, tiny_shards, tmp_path):
+    results = tiny.train(recipe, data=tiny_shards, out=tmp_path, precision=precision, runtime__workers=0)
+    assert results["test"]["images"]["all"] == 36
+    assert RunFolder(tmp_path).config()["precision"] == precision
+
+
+@pytest.mark.parametrize("recipe", ["boda", "boda-m", "smdg"])
+def test_a_step_never_waits_for_the_gpu(recipe, tiny_shards, tmp_path, monkeypatch):
+    step, checked = Engine.train_step, []
+
+    def strict(self, number, *batch):
+        torch.cuda.set_sync_debug_mode("error" if number > 1 else "default")
+        checked.append(number)
+        try:
+            return step(self, number, *batch)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(Engine, "train_step", strict)
+    tiny.train(recipe, data=tiny_shards, out=tmp_path)
+    assert max(checked) == 10
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+@pytest.mark.parametrize("batchnorm", ["frozen", "train"])
+def test_two_gpus_follow_one(batchnorm, tiny_shards, tmp_path):
+    settings = {"precision": "fp32", "model__batchnorm": batchnorm, **STEADY}
+    tiny.train("boda", data=tiny_shards, out=tmp_path / "one", **settings)
+    where = ["--data", tiny_shards, "--out", tmp_path / "two"]
+    launching.launch(2, "-m", "mdlt_timm", "train", *tiny.flags("boda", **settings), *where)
+    assert losses(tmp_path / "two") == pytest.approx(losses(tmp_path / "one"), rel=0.005)

@@ -1,0 +1,62 @@
+"""A centroid refresh, validation, `evaluate` and `predict`, against the bare backbone or bare decoding, whichever is slower.
+
+`evaluate` and `predict` are whole calls of the Python API, loading the model included.
+"""
+
+import argparse
+from contextlib import closing
+from typing import Any
+
+import torch
+from PIL import Image
+
+import mdlt_timm
+from mdlt_timm.methods.boda import BoDALoss
+from mdlt_timm.training.export import export
+from mdlt_timm.training.feeds import TrainingPass
+from tools.rig import Rig
+from tools.timing import add_model, add_source, medians, prepared
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_source(parser)
+    add_model(parser)
+    parser.add_argument("--rounds", type=int, default=3)
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    with prepared(args) as shards, closing(Rig(shards, args)) as rig:
+        view, backbone, device = rig.view, rig.network.backbone.eval(), rig.processes.device
+        classes, model = view.shards.manifest.classes, shards.parent / "model"
+        head = {"weight": torch.randn(len(classes), backbone.width), "bias": torch.zeros(len(classes))}
+        export(backbone, head, model, {"classes": classes})
+        files = [args.source / path for path in view.shards.paths(view.test)]
+        size, count = args.image_size, rig.network.batch_size
+        batch = torch.randn(count, 3, size, size, device=device).contiguous(memory_format=torch.channels_last)
+        boda = BoDALoss(torch.from_numpy(view.counts), backbone.width).to(device)
+
+        @torch.no_grad()
+        def bare() -> None:
+            for _ in range(20):
+                backbone(batch)
+
+        works: dict[str, tuple[int, Any]] = {
+            "bare backbone": (20 * count, bare),
+            "bare decoding": (len(files), lambda: [Image.open(file).convert("RGB").size for file in files]),
+            "refresh": (len(view.train), lambda: boda.refresh(TrainingPass(rig.passes, view, 0, lambda z: z))),
+            "validation": (len(view.val), lambda: rig.passes.features("val", view.val, keep=True)),
+            "evaluate": (len(view.test), lambda: mdlt_timm.evaluate(model, shards)),
+            "predict": (len(files), lambda: mdlt_timm.predict(model, files)),
+        }
+        times = medians({name: work for name, (_, work) in works.items()}, args.rounds)
+    rates = {name: images / times[name] for name, (images, _) in works.items()}
+    rates["bare decoding"] *= rig.processes.cores
+    limit = min(rates["bare backbone"], rates["bare decoding"])
+    shares = {name: rate / limit for name, rate in rates.items() if not name.startswith("bare")}
+    return {
+        "speedup": min(shares.values()),
+        "baseline": f"the slower of {args.model} at {size} px on a ready batch, and one core's decoding times the cores",
+        "share of that rate": shares,
+        "images per second": rates,
+        "phases": times,
+    }

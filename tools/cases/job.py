@@ -1,0 +1,84 @@
+"""The whole two-stage BoDA job, `mdlt train` against tools/baseline.py, each in a new process, start-up included.
+
+Both have the same backbone, resolution, batch, stage-1 steps, refreshes and validations. The baseline's stage 2 is as
+long as its stage 1, as in the protocol. Our analyses and report, and the one-off `prepare`, are timed apart. With
+--steps, both run only that many, and each phase that repeats is scaled to the protocol's length; the accuracies are
+then those of the short runs.
+"""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import mdlt_timm
+from mdlt_timm.runs import RunFolder
+from tools.timing import add_source, python, seconds
+
+KEYS = ("model", "image-size", "batch-size", "steps", "start-step", "refresh-every", "validate-every")
+PROTOCOLS: dict[str, tuple[Any, ...]] = {
+    "pacs-lt-cpu": ("resnet18.tv_in1k", 96, 12, 301, 60, 60, 100),
+    "pacs-mlt": ("resnet50.tv_in1k", 224, 24, 5001, 500, 120, 100),
+    "domainnet-mlt": ("resnet50.tv_in1k", 224, 32, 15001, 3000, 2000, 300),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_source(parser)
+    parser.add_argument("--steps", type=int, help="time only this many: at least one refresh period and one more step")
+    parser.add_argument("--model", help="in place of the protocol's")
+    parser.add_argument("--image-size", type=int, help="in place of the protocol's")
+    parser.add_argument("--no-pretrained", action="store_true", help="for a machine that is offline")
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="for `mdlt train`")
+    parser.add_argument("--keep", type=Path, help="a new folder in which to leave our run")
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    full = dict(zip(KEYS, PROTOCOLS[args.case], strict=True))
+    full |= {"model": args.model or full["model"], "image-size": args.image_size or full["image-size"]}
+    timed = {**full, "steps": args.steps, "start-step": full["refresh-every"]} if args.steps else full
+    if timed["steps"] <= timed["refresh-every"]:
+        raise SystemExit(f"--steps must be more than the refresh period, {timed['refresh-every']}.")
+    if args.keep and args.keep.exists():
+        raise SystemExit(f"{args.keep} exists, so `train` might have nothing to do. Choose a new folder for --keep.")
+    source, table, weights = args.source.resolve(), args.split_file.resolve(), ["--no-pretrained"] * args.no_pretrained
+
+    with tempfile.TemporaryDirectory() as scratch:
+        shards, folder = Path(scratch, "shards"), RunFolder((args.keep or Path(scratch, "run")).resolve())
+        preparing = seconds(lambda: mdlt_timm.prepare(source, shards, split_file=table))
+        command = ["train", "boda", "--data", shards, "--out", folder.path, *weights]
+        command += [f"--{key}={timed[key]}" for key in KEYS[:4]]
+        command += ["--set", f"validate_every={timed['validate-every']}", *args.set]
+        command += [f"penalties.boda.{key.replace('-', '_')}={timed[key]}" for key in ("start-step", "refresh-every")]
+        total = seconds(lambda: python("-m", "mdlt_timm", *command))
+        ours = folder.record()["launches"][-1]["seconds"]
+        ours["imports and exit"] = total - sum(ours.values())
+        apart = {"prepare": preparing, **{phase: ours.pop(phase, 0.0) for phase in ("analysis", "report")}}
+        accuracy = folder.results()["test"]["mean"]
+
+    output: list[str] = []
+    flags = ["--source", source, "--split-file", table, *weights, *(f"--{key}={value}" for key, value in timed.items())]
+    total = seconds(lambda: output.append(python("-m", "tools.baseline", *flags)))
+    baseline = json.loads(output[0])
+    theirs = {**baseline["seconds"], "start-up": total - sum(baseline["seconds"].values())}
+
+    def more(every: int, at_step_0: int = 0) -> float:
+        return ((full["steps"] - 1) // every + at_step_0) / max(1, (timed["steps"] - 1) // every + at_step_0)
+
+    both = {"representation": more(1, 1), "refresh": more(full["refresh-every"])}
+    validations = more(full["validate-every"])
+    ours = _scaled(ours, {**both, "validation": validations, "checkpoints": validations})
+    theirs = _scaled(theirs, {**both, "classifier": more(1, 1), "evaluation": more(full["validate-every"], 1)})
+    return {
+        "speedup": sum(theirs.values()) / sum(ours.values()),
+        "baseline": "tools/baseline.py: plain PyTorch, worked as the BoDA authors' code is",
+        "scaled": f"from {timed['steps']} steps to {full['steps']}" if args.steps else "no",
+        "seconds": {"mdlt": sum(ours.values()), "baseline": sum(theirs.values())},
+        "phases": {"mdlt": ours, "baseline": theirs, "timed apart": apart},
+        "test accuracy": {"mdlt": accuracy, "baseline": baseline["accuracy"]},
+    }
+
+
+def _scaled(phases: dict[str, float], factors: dict[str, float]) -> dict[str, float]:
+    return {phase: spent * factors.get(phase, 1) for phase, spent in phases.items()}

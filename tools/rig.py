@@ -1,0 +1,36 @@
+"""The product's own network, passes and step, set up outside a run so that a benchmark can time them one by one."""
+
+import argparse
+from pathlib import Path
+
+import torch
+
+from mdlt_timm.config.load import load_config
+from mdlt_timm.data.order import Order
+from mdlt_timm.data.shards import Shards
+from mdlt_timm.training import prelude
+from mdlt_timm.training.engine import Engine
+from mdlt_timm.training.passes import Passes
+from mdlt_timm.training.processes import Processes
+
+
+class Rig:
+    """Weights are random: they change no timing, and need no download."""
+
+    def __init__(self, shards: Path, args: argparse.Namespace, **settings: object) -> None:
+        model = {"name": args.model, "image_size": args.image_size, "pretrained": False}
+        self.config = config = load_config(["erm"], {"model": model, "batch_size": args.batch_size, **settings})
+        self.processes = Processes()
+        self.view = prelude.complete(config, Shards(str(shards)), self.processes)
+        self.network = prelude.build_network(config, self.view, self.processes)
+        self.passes = Passes(self.network, self.view.shards, config.runtime)
+        sizes = {"batch_size": config.batch_size, "domains_per_batch": config.domains_per_batch}
+        self.order = Order(self.view.shards, self.view.train, key=0, balanced=False, **sizes)
+
+    def engine(self) -> Engine:
+        backbone, stage = self.network.backbone.train(), self.config.stages["representation"]
+        counts = torch.from_numpy(self.view.counts[self.view.training_domains])
+        return Engine(stage, counts, backbone.width, self.processes, 0, backbone.model, self.network.prepared)
+
+    def close(self) -> None:
+        self.passes.close()
