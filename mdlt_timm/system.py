@@ -16,14 +16,19 @@ PARTIAL = ".partial"
 LOCK = ".lock"
 
 
+def flush(path: Path) -> None:
+    """Put a file on the disk, where it survives a machine that is switched off."""
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path that becomes `path`, whole and on disk, only if the block succeeds."""
     scratch = path.with_name(path.name + PARTIAL)
     try:
         yield scratch
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
+        flush(scratch)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)

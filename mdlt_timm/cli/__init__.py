@@ -58,6 +58,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as interrupt:
         message, status = str(interrupt) or "interrupted. Run the same command again to continue.", 130
     if os.environ.get("LOCAL_RANK", "0") != "0":
+        if status == 130:
+            return status
         time.sleep(5)  # if the first process has the same news, the launcher ends this one before it repeats them
     print(f"mdlt: {message}", file=sys.stderr)
     return status

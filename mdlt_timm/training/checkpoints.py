@@ -29,6 +29,8 @@ def _pack(value: Any, tensors: dict[str, Tensor]) -> Any:
         name = str(len(tensors))
         tensors[name] = value.detach().to("cpu", non_blocking=True, copy=True, memory_format=torch.contiguous_format)
         return {"tensor": name}
+    if isinstance(value, torch.dtype):  # some optimizers keep one among their settings
+        return {"dtype": _pack(torch.zeros(1, dtype=value), tensors)}
     if isinstance(value, dict):
         return {"dict": [[key, _pack(item, tensors)] for key, item in value.items()]}
     if isinstance(value, list | tuple):
@@ -42,6 +44,8 @@ def _unpack(value: Any, tensors: dict[str, Tensor]) -> Any:
     ((kind, content),) = value.items()
     if kind == "tensor":
         return tensors[content]
+    if kind == "dtype":
+        return _unpack(content, tensors).dtype
     if kind == "dict":
         return {key: _unpack(item, tensors) for key, item in content}
     return (tuple if kind == "tuple" else list)(_unpack(item, tensors) for item in content)
@@ -55,7 +59,7 @@ def _checksum(nest: str, tensors: dict[str, Tensor]) -> str:
     return str(checksum)
 
 
-def load(file: Path) -> Any:
+def _read(file: Path) -> tuple[dict[str, str], dict[str, Tensor]]:
     try:
         with safe_open(file, "pt") as opened:
             about = opened.metadata()
@@ -65,7 +69,17 @@ def load(file: Path) -> Any:
     except (SafetensorError, KeyError, TypeError, ValueError):
         raise Damaged(f"{file} is damaged. Restore it, or train that run again.") from None
     check_format(str(file), int(about["format_version"]), FORMAT_VERSION)
+    return about, tensors
+
+
+def load(file: Path) -> Any:
+    about, tensors = _read(file)
     return _unpack(json.loads(about["nest"]), tensors)
+
+
+def checksum(file: Path) -> str:
+    """Of the content. A hash of the file would not do: safetensors writes its metadata in a random order."""
+    return _read(file)[0]["crc32"]
 
 
 class Checkpoints:
@@ -82,7 +96,7 @@ class Checkpoints:
         """The newest one that is whole."""
         for file in reversed(self.files()):
             try:
-                load(file)
+                _read(file)
                 return file
             except Damaged:
                 file.replace(self.folder / "damaged")

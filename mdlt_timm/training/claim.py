@@ -2,7 +2,7 @@
 
 import platform
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -11,30 +11,38 @@ from typing import Any
 
 import torch
 import yaml
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
 from mdlt_timm.config import own
-from mdlt_timm.config.recipes import flatten
 from mdlt_timm.config.schema import DEMO_DATA, Config
 from mdlt_timm.data.shards import Shards
 from mdlt_timm.errors import UserError, listing
 from mdlt_timm.runs import FORMAT_VERSION, RunFolder
-from mdlt_timm.system import LOCK, PARTIAL, atomic, exclusive, sha256, write_json, write_text
+from mdlt_timm.system import LOCK, PARTIAL, atomic, exclusive, flush, sha256, write_json, write_text
+from mdlt_timm.training.checkpoints import checksum
 from mdlt_timm.training.processes import Processes
 
 PACKAGES = ("mdlt-timm", "torch", "timm", "accelerate", "numpy", "pillow")
-PATHS = ("data.location", "init.run")  # where things lie is not configuration
+IGNORED = ("format_version", "data.location", "init.run")  # where things lie is not configuration
 
 
 @contextmanager
 def hold(folder: RunFolder, config: Config) -> Iterator[None]:
-    if folder.path.exists() and not folder.record_file.is_file():
-        ours = {LOCK, folder.record_file.name + PARTIAL}
-        if config.data.location == DEMO_DATA:
-            ours.add(folder.shards.name)
-        if foreign := sorted(entry.name for entry in folder.path.iterdir() if entry.name not in ours):
-            raise UserError(f"{folder.path} is not a run, and holds {listing(foreign)}. Choose a new or empty --out.")
-    elif folder.path.exists():
+    """Look before locking, so as to leave not even a lock file in a folder of the user's."""
+    if folder.path.is_file():
+        raise UserError(f"{folder.path} is a file. Choose a new or empty folder as --out.")
+    present = {entry.name for entry in folder.path.glob("*")}
+    if {folder.record_file.name, folder.config_file.name} <= present:
         folder.record()
+        if config.data.location == DEMO_DATA != folder.config()["data"]["location"]:
+            raise UserError(f"{folder.path} holds a run on other data. Choose another --out.")
+    else:
+        # All that a launch can leave which was killed before it had written config.yaml.
+        early = (folder.record_file, folder.parts, *([folder.shards] if config.data.location == DEMO_DATA else []))
+        ours = {LOCK, *(path.name for path in early), *(name for name in present if name.endswith(PARTIAL))}
+        if foreign := sorted(present - ours if LOCK in present else present):
+            raise UserError(f"{folder.path} is not a run, and holds {listing(foreign)}. Choose a new or empty --out.")
     with exclusive(folder.path):
         yield
 
@@ -61,10 +69,34 @@ def as_saved(config: Config, shards: Shards) -> dict[str, Any]:
     return saved
 
 
-def differences(theirs: dict[str, Any], ours: dict[str, Any]) -> list[str]:
-    there, here = ({"stages": list(config.get("stages", ())), **flatten(config)} for config in (theirs, ours))
-    keys = [key for key in there | here if key not in PATHS and there.get(key) != here.get(key)]
-    return [f"{key} is {there.get(key, 'unset')} there and {here.get(key, 'unset')} here" for key in keys]
+def differences(folder: RunFolder, config: Config, shards: Shards, keys: Iterable[str] | None = None) -> list[str]:
+    """Where the configuration of the run in `folder` is not `config`, under these top-level keys or all."""
+    there, here = _with_defaults(folder.config(), config), as_saved(config, shards)
+    return [change for key in keys or here for change in _changes(key, there.get(key), here[key])]
+
+
+def _with_defaults(saved: Any, settings: Any) -> Any:
+    """`saved`, with the defaults of the keys that the schema of `settings` has gained since it was written."""
+    if not (isinstance(saved, dict) and isinstance(settings, dict | BaseModel)):
+        return saved
+    fields = type(settings).model_fields if isinstance(settings, BaseModel) else {}
+    defaults = {
+        key: to_jsonable_python(field.get_default(call_default_factory=True))
+        for key, field in fields.items()
+        if key not in saved and not field.is_required()
+    }
+    return defaults | {key: _with_defaults(value, dict(settings).get(key)) for key, value in saved.items()}
+
+
+def _changes(key: str, there: Any, here: Any) -> Iterator[str]:
+    if key == "stages" and list(there) != list(here):
+        yield f"the stages are {listing(there)} there and {listing(here)} here"
+    elif isinstance(there, dict) and isinstance(here, dict):
+        for inner in there | here:
+            yield from _changes(f"{key}.{inner}", there.get(inner), here.get(inner))
+    elif there != here and key not in IGNORED:
+        there, here = ("unset" if x is None else "set" if isinstance(x, dict) else x for x in (there, here))
+        yield f"{key} is {there} there and {here} here"
 
 
 def identity(config: Config, shards: Shards) -> dict[str, Any]:
@@ -73,7 +105,7 @@ def identity(config: Config, shards: Shards) -> dict[str, Any]:
     return {
         "data_fingerprint": shards.manifest.fingerprint,
         "parts": {name: sha256(file) for name, file in own_files(config).items()},
-        "init": sha256(source) if source and source.is_file() else None,
+        "init": checksum(source) if source and source.is_file() else None,
     }
 
 
@@ -85,7 +117,7 @@ def check_same_run(folder: RunFolder, config: Config, shards: Shards) -> None:
     if record["data_fingerprint"] != ours["data_fingerprint"]:
         prints = f"{record['data_fingerprint'][:12]}, not {ours['data_fingerprint'][:12]}"
         raise UserError(f"{folder.path} holds a run on other data (fingerprint {prints}). {mend}")
-    if changed := differences(folder.config(), as_saved(config, shards)):
+    if changed := differences(folder, config, shards):
         raise UserError(f"{folder.path} holds a run with another configuration: {listing(changed, 3)}. {mend}")
     if edited := [name for name, digest in ours["parts"].items() if record["parts"].get(name) != digest]:
         raise UserError(f"{listing(edited)} has changed since the run in {folder.path} began. {mend}")
@@ -118,8 +150,8 @@ def begin(folder: RunFolder, config: Config, shards: Shards, processes: Processe
             with atomic(folder.parts / name) as scratch:
                 shutil.copyfile(file, scratch)
         write_text(folder.config_file, yaml.safe_dump(as_saved(config, shards), sort_keys=False, allow_unicode=True))
-    for leftover in folder.checkpoints.glob("*"):
-        if leftover.name.endswith(PARTIAL) or leftover.name.startswith(".tmp"):
+    for leftover in [*folder.checkpoints.glob("*"), *folder.model.rglob("*")]:
+        if leftover.name.endswith(PARTIAL) or leftover.name.startswith(".tmp"):  # ours, and safetensors' own
             leftover.unlink()
 
 
@@ -127,3 +159,14 @@ def record_time(folder: RunFolder, seconds: dict[str, float]) -> None:
     record = folder.record()
     record["launches"][-1]["seconds"] = {phase: round(spent, 3) for phase, spent in seconds.items()}
     write_json(folder.record_file, record)
+
+
+def finish(folder: RunFolder, results: dict[str, Any]) -> None:
+    """results.json marks the run as finished, so it may reach the disk only after all that it vouches for."""
+    written = (folder.checkpoints, folder.model, folder.analysis)
+    for file in (folder.metrics_file, *(file for inside in written for file in inside.rglob("*"))):
+        if file.is_file():
+            flush(file)
+            if file.suffix == ".safetensors":  # written for their owner alone, whatever the umask
+                shutil.copymode(folder.config_file, file)
+    write_json(folder.results_file, results)

@@ -2,6 +2,7 @@
 
 import re
 import signal
+import textwrap
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,14 +14,16 @@ from mdlt_timm.errors import UserError
 
 AGAIN = "run the same command again to continue from the last checkpoint."
 FAULTS = {
-    r"out of memory|can't allocate memory|MemoryError": (
+    r"out of memory|[Cc]an(no|')t allocate memory|MemoryError": (
         "out of memory. Run the same command again with --activation-checkpointing or more processes, "
         "or start a run in a new --out with a smaller --batch-size or --image-size."
     ),
     r"shared memory|/torch_\w+>": f"shared memory is full. Enlarge /dev/shm or lower --workers, and {AGAIN}",
-    r"DataLoader worker": f"a data worker died, most often for lack of memory. Lower --workers and {AGAIN}",
+    r"DataLoader worker \(pid": f"a data worker died, most often for lack of memory. Lower --workers and {AGAIN}",
     r"No space left|[Qq]uota exceeded|File too large": f"the disk is full. Free some space and {AGAIN}",
-    r"gloo|NCCL|Connection (closed|reset)|DistNetworkError": f"another process of this run died. See why in its log, and {AGAIN}",
+    r"gloo|NCCL|DistNetworkError": (
+        f"another process of this run died, or cannot be reached ({{detail}}). See why in its log, and {AGAIN}"
+    ),
 }
 
 
@@ -31,7 +34,7 @@ def explained() -> Iterator[None]:
     except (RuntimeError, MemoryError, OSError, SafetensorError) as error:
         for pattern, message in FAULTS.items():
             if re.search(pattern, f"{type(error).__name__}: {error}"):
-                raise UserError(message) from error
+                raise UserError(message.format(detail=textwrap.shorten(str(error), 200))) from error
         raise
 
 
@@ -47,10 +50,10 @@ class Signals:
         self.previous: dict[int, Any] = {}
 
     def _receive(self, number: int, _: object) -> None:
-        # Slurm and the launcher may each send SIGTERM, so only a second Ctrl-C means "now".
-        if not self.deferring or (self.stop and number == signal.SIGINT):
+        again, self.stop = self.stop, True
+        # Slurm and the launcher may each send SIGTERM, so only a second Ctrl-C cuts saving and clearing up short.
+        if number == signal.SIGINT if again else not self.deferring:
             raise KeyboardInterrupt
-        self.stop = True
 
     @contextmanager
     def deferred(self) -> Iterator[None]:
@@ -59,6 +62,8 @@ class Signals:
             yield
         finally:
             self.deferring = False
+        if self.stop:  # it came after the block's last look at the flag
+            raise KeyboardInterrupt
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():

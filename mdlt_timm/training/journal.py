@@ -1,6 +1,7 @@
 """What a run writes as it goes: metrics, throughput, and the time that each phase took."""
 
 import json
+import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -23,6 +24,8 @@ class Journal:
         self.seconds: defaultdict[str, float] = defaultdict(float)
         if writes:
             write_text(folder.metrics_file, "".join(map(_line, records)))
+            if folder.throughput_file.is_file():  # a full disk can leave half a line
+                os.truncate(folder.throughput_file, folder.throughput_file.read_bytes().rfind(b"\n") + 1)
 
     def metrics(self, record: Record) -> None:
         self.records.append(record)

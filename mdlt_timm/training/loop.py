@@ -45,6 +45,7 @@ class StageLoop:
 
         counts = torch.from_numpy(job.view.counts[job.view.training_domains])
         trained = (None, None) if self.frozen else (self.backbone.train().model, network.prepared)
+        self.processes.restart_scaler()
         self.engine = Engine(self.stage, counts, self.backbone.width, self.processes, self.key, *trained)
         self.place = Place(**saved["place"]) if saved else Place()
         if saved:
@@ -55,7 +56,8 @@ class StageLoop:
             if self.stage.only_if_better:
                 self.keep(None, job.finished[-1]["val"], job.head)
         self.on_device: list[dict[str, Tensor]] = []  # terms not yet fetched, so that a step never waits for the GPU
-        self.saved_at = time.monotonic()
+        self.saved_at = self.paused_at = time.monotonic()
+        self.saved_step, self.longest = self.place.step, 0.0  # the seconds of the longest step or chore
 
     def run(self) -> dict[str, Any]:
         """Train, leave the selected model in the job, and return its step and validation metrics."""
@@ -79,22 +81,17 @@ class StageLoop:
                 while True:
                     # A stop may cut any chore short. Each changes state only at its end, and is then counted.
                     for chore in self.chores()[place.chores :]:
+                        self.pause()
                         chore()
                         place.chores += 1
                     if place.step == self.steps:
                         break
+                    self.pause()
                     with job.journal.timed(self.name):
                         self.step(*next(feed))
-                    overdue = time.monotonic() - self.saved_at >= 57 * job.config.runtime.checkpoint_minutes
-                    stop, overdue = self.processes.any(job.signals.stop, overdue)
-                    if stop:
-                        raise Stopped
-                    if overdue:
-                        self.save()
-                    job.checkpoints.check()
         except Stopped:
             self.save()
-            job.checkpoints.wait()
+            self.processes.on_main(job.checkpoints.wait)  # a scheduler may kill all processes once one has ended
             where = f"stopped in stage {self.name} at step {place.step} of {self.steps}"
             raise KeyboardInterrupt(f"{where}, and saved. Run the same command again to continue.") from None
         if place.best is None:
@@ -104,6 +101,18 @@ class StageLoop:
             job.load_backbone(place.best["backbone"])
         job.head = place.best["head"]
         return {"step": place.best["step"], "val": place.best["val"]}
+
+    def pause(self) -> None:
+        """Before each step and chore: stop if any process was told to, and save if the next might end too late."""
+        now, limit = time.monotonic(), 60 * self.job.config.runtime.checkpoint_minutes
+        self.longest, self.paused_at = max(self.longest, now - self.paused_at), now
+        late = now - self.saved_at + self.longest >= 0.95 * limit
+        stop, late = self.processes.any(self.job.signals.stop, late)
+        if stop:
+            raise Stopped
+        if late and self.place.step > self.saved_step:
+            self.save()
+        self.job.checkpoints.check()
 
     def step(self, rows: Any, inputs: Tensor) -> None:
         if not self.frozen:
@@ -208,5 +217,5 @@ class StageLoop:
 
     def save(self) -> None:
         self.check_finite()
-        self.saved_at = time.monotonic()
+        self.saved_at, self.saved_step = time.monotonic(), self.place.step
         self.job.save({"place": vars(self.place), "engine": self.engine.state()})

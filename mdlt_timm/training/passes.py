@@ -29,8 +29,9 @@ class Network:
 
     def __init__(self, backbone: Backbone, processes: Processes, augment: Augment, *, trains: bool) -> None:
         self.backbone, self.processes, self.augment = backbone, processes, augment
+        if trains:
+            backbone.freeze_unused()  # with one process too, or its optimizer's state would not fit several
         if trains and processes.count > 1:
-            backbone.freeze_unused()
             if backbone.batchnorms() and not backbone.frozen_statistics:
                 if processes.device.type == "cpu":
                     raise UserError(

@@ -78,6 +78,11 @@ class Processes:
         """On a CPU the backbone needs the cores some twenty times more than decoding does."""
         return self.cores // 8 if self.device.type == "cpu" else max(1, min(16, self.cores - 1))
 
+    def restart_scaler(self) -> None:
+        """Each stage finds its own fp16 loss scale, so that it is the same whether or not the one before ran here."""
+        if self.accelerator.scaler:
+            self.accelerator.scaler = torch.amp.GradScaler(self.device.type)
+
     def say(self, message: str) -> None:
         if self.is_main:
             say(message)
