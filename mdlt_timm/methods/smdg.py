@@ -59,7 +59,8 @@ class SMDGLoss(nn.Module):
 
 class SMDG(Penalty):
     def setup(self, task: Task) -> None:
-        self.loss = SMDGLoss(*task.counts.shape, task.width, gamma=self.settings.gamma)
+        domains, classes = task.counts.shape
+        self.loss = SMDGLoss(domains, classes, task.width, gamma=self.settings.gamma)
 
     def forward(self, out: Outputs) -> Tensor:
         return self.loss(out.z, out.batch.domains, out.batch.labels, out.batch.present)

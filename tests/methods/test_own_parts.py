@@ -117,13 +117,20 @@ class Learnt(Penalty):
         self.target = torch.nn.Parameter(torch.ones(()))
     def forward(self, out):
         return self.target.square()
+
+class Zero(Average):
+    def candidate(self, weights):
+        return [0 * weight for weight in weights]
 """)
     slots = {"loss": "Twice", "reducer": "Worst", "head": "Cool", "transform": "Negative", "update": "Counted"}
-    toy = Toy("erm", settings={slot: f"mine.py:{name}" for slot, name in {**slots, "penalties.p": "Learnt"}.items()})
+    slots |= {"penalties.p": "Learnt", "average": "Zero"}
+    toy = Toy("erm", settings={slot: f"mine.py:{name}" for slot, name in slots.items()})
     logits = [(toy.head.classifier(toy.backbone(-toy.data.inputs[rows])), rows) for rows in toy.data.draw(0)]
     worst = max(2 * torch.nn.functional.cross_entropy(each / 4, toy.data.labels[rows]).item() for each, rows in logits)
     assert toy.step(0) == pytest.approx({"loss": worst, "p": 1, "objective": worst + 1, "rows": 18})
     assert toy.step(1)["p"] == pytest.approx(0.98**2)
+    with toy.engine.candidate():
+        assert not any(weight.any() for weight in toy.parameters())
 
 
 def test_a_subclass_of_a_shipped_part_inherits_its_settings_schedule_and_refusals(own):
