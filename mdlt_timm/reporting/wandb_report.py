@@ -1,15 +1,13 @@
 """A W&B Report on finished runs. Its panels read the runs from the project, so those that it lacks are sent there."""
 
 import json
-import re
 from pathlib import Path
 from typing import Any
 
 from mdlt_timm.errors import UserError
-from mdlt_timm.evaluation.metrics import COLUMNS, SHOTS
+from mdlt_timm.evaluation.metrics import SHOTS
 from mdlt_timm.progress import Progress, say
 from mdlt_timm.reporting import wandb_record
-from mdlt_timm.reporting.dataset import markdown_text
 from mdlt_timm.runs import RunFolder
 from mdlt_timm.system import write_json
 
@@ -17,14 +15,12 @@ SAVED = "wandb-report.json"  # by ENTITY/PROJECT, the Report that was made there
 
 
 def save_report(runs: list[RunFolder], out: Path, target: str) -> str:
-    """Make the Report in `target`, or update the one that was made from `out` before. Returns its URL."""
-    if not re.fullmatch(r"[^/\s]+/[^/\s]+", target):
-        raise UserError(f"--wandb takes ENTITY/PROJECT, not {target!r}.")
+    """Make the Report in `target`, or update the one that was made from `out` before. Returns its URL.
+
+    `out` is where `write_comparison` has put the tables of `runs`, which are the leaderboard.
+    """
     entity, project = target.split("/")
-    by_id = {wandb_record.run_id(folder): folder for folder in runs if folder.finished}
-    if not by_id:
-        raise UserError("none of these runs is finished, so there is nothing to report to W&B.")
-    out.mkdir(parents=True, exist_ok=True)
+    by_id = {wandb_record.run_id(folder): folder for folder in runs}
     try:
         saved = dict(json.loads((out / SAVED).read_bytes())) if (out / SAVED).is_file() else {}
     except (ValueError, TypeError):
@@ -32,7 +28,7 @@ def save_report(runs: list[RunFolder], out: Path, target: str) -> str:
 
     with wandb_record.session(out / "wandb", mode="online") as wandb:
         wandb_record.log_in(wandb)
-        report = _report(by_id, entity, project)
+        report = _report(by_id, (out / "tables.md").read_text(encoding="utf-8"), entity, project)
         report.id = saved.get(target, "")
         try:
             url: str = report.save().url
@@ -68,7 +64,7 @@ def _send_missing(wandb: Any, by_id: dict[str, RunFolder], out: Path, entity: st
             progress.advance()
 
 
-def _report(by_id: dict[str, RunFolder], entity: str, project: str) -> Any:
+def _report(by_id: dict[str, RunFolder], tables: str, entity: str, project: str) -> Any:
     import wandb_workspaces.reports.v2 as wr
 
     def grid(*panels: Any) -> Any:
@@ -90,7 +86,7 @@ def _report(by_id: dict[str, RunFolder], entity: str, project: str) -> Any:
     gap, accuracy = wr.SummaryMetric("analysis/gap"), wr.SummaryMetric("test/mean")
     blocks = [
         wr.H1("Leaderboard"),
-        wr.MarkdownBlock(_leaderboard(list(by_id.values()))),
+        wr.MarkdownBlock(tables),
         grid(bars("mean"), bars("worst")),
         wr.H1("Curves"),
         grid(*map(curve, curves)),
@@ -108,17 +104,3 @@ def _report(by_id: dict[str, RunFolder], entity: str, project: str) -> Any:
     ]
     description = f"{len(by_id)} runs. `mdlt report` replaces this page whenever it is run again."
     return wr.Report(entity=entity, project=project, title="MDLT results", description=description, blocks=blocks)
-
-
-def _leaderboard(runs: list[RunFolder]) -> str:
-    """Every run's test accuracy, best first within each data set."""
-    rows = []
-    for results in (run.results() for run in runs):
-        data, test = results["data"], results["test"]
-        names = [" without ".join(filter(None, (data["name"], ", ".join(data["holdout"])))), results["name"]]
-        scores = ["–" if test[key] is None else f"{test[key]:.1f}" for key in COLUMNS]
-        cells = [*map(markdown_text, names), str(results["seed"]), *scores, f"{test['images']['all']:,}"]
-        rows.append((names[0], data["fingerprint"], -test["mean"], cells))
-    header = ["data", "method", "seed", *COLUMNS, "images"]
-    lines = [header, ["---", "---", *["--:"] * (len(header) - 2)], *(row[-1] for row in sorted(rows))]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)

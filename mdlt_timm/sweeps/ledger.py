@@ -8,23 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from mdlt_timm.errors import UserError, listing
+from mdlt_timm.reporting.finding import SWEEP_FILE, SWEEP_FORMAT_VERSION
 from mdlt_timm.sweeps.jobs import Job
 from mdlt_timm.system import LOCK, PARTIAL, check_format, exclusive, write_json
-
-FORMAT_VERSION = 1
-FILE = "sweep.json"
 
 
 class Ledger:
     def __init__(self, out: Path, *, whole: bool) -> None:
         """Unless the sweep is `whole`, the jobs of the methods and data sets that it leaves out stay listed."""
-        self.file = out / FILE
+        self.file = out / SWEEP_FILE
         self.digests: dict[str, str] = {}
         self.earlier: list[dict[str, Any]] = []
         if self.file.is_file():
             try:
                 saved = json.loads(self.file.read_bytes())
-                check_format(str(self.file), saved["format_version"], FORMAT_VERSION)
+                check_format(str(self.file), saved["format_version"], SWEEP_FORMAT_VERSION)
                 self.digests, self.earlier = dict(saved["digests"]), [] if whole else list(saved["jobs"])
             except (ValueError, KeyError, TypeError):
                 raise UserError(f"{self.file} is damaged. Restore it, or choose another --out.") from None
@@ -55,7 +53,9 @@ class Ledger:
                 entries += [{**_entry(replace(job, seed=s), "final"), "path": f"{path}-seed-{s}"} for s in seeds]
         ours = {(entry["entry"], entry["data"]) for entry in entries}
         others = [entry for entry in self.earlier if (entry["entry"], entry["data"]) not in ours]
-        write_json(self.file, {"format_version": FORMAT_VERSION, "jobs": others + entries, "digests": self.digests})
+        write_json(
+            self.file, {"format_version": SWEEP_FORMAT_VERSION, "jobs": others + entries, "digests": self.digests}
+        )
 
 
 def _entry(job: Job, phase: str) -> dict[str, Any]:
@@ -66,8 +66,8 @@ def _entry(job: Job, phase: str) -> dict[str, Any]:
 
 @contextmanager
 def hold(out: Path, *, whole: bool) -> Iterator[Ledger]:
-    if out.exists() and not (out / FILE).is_file():
-        foreign = sorted(entry.name for entry in out.iterdir() if entry.name not in (LOCK, FILE + PARTIAL))
+    if out.exists() and not (out / SWEEP_FILE).is_file():
+        foreign = sorted(entry.name for entry in out.iterdir() if entry.name not in (LOCK, SWEEP_FILE + PARTIAL))
         if foreign:
             raise UserError(f"{out} is not a sweep, and holds {listing(foreign)}. Choose a new or empty --out.")
     with exclusive(out):

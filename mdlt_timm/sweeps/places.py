@@ -21,6 +21,7 @@ class Place:
     location: str
     domains: list[str]
     fingerprint: str
+    name: str
 
 
 def locate(sweep: Sweep, given: Sequence[str], known: Sequence[str]) -> dict[str, Place]:
@@ -75,7 +76,7 @@ def _may_exist(location: str) -> bool:
 
 def _open(location: str) -> Place:
     if location == DEMO_DATA:
-        return Place(location, sorted(DEMO_COUNTS), location)
+        return Place(location, sorted(DEMO_COUNTS), location, "demo")
     manifest = Shards(location).manifest
     absolute = location if is_url(location) else str(Path(location).expanduser().resolve())
-    return Place(absolute, manifest.domains, manifest.fingerprint)
+    return Place(absolute, manifest.domains, manifest.fingerprint, manifest.name)

@@ -36,8 +36,13 @@ class Plan:
 def plan(sweep: Sweep, out: Path, data: Sequence[str], only: Sequence[str], settings: Mapping[str, Any]) -> Plan:
     """Every data set is opened and every configuration checked before the first job starts."""
     known = list(dict.fromkeys(entry.shards or name for name, entry in sweep.data.items()))
+    unnamed = "data" not in sweep.model_fields_set
     narrow(sweep, only)
-    cells = expand(sweep, locate(sweep, data, known), settings, whole=not only)
+    places = locate(sweep, data, known)
+    if unnamed:  # the one data set then goes by its shards' own name
+        (place,), (entry,) = places.values(), sweep.data.values()
+        places, sweep.data = {place.name: place}, {place.name: entry}
+    cells = expand(sweep, places, settings, whole=not only)
     return Plan(cells, sweep.seeds, out.expanduser().resolve(), whole=not only)
 
 
@@ -48,10 +53,10 @@ def run_sweep(plan: Plan, parallel: int | None = None) -> None:
         _, late = plan.jobs(book, patient=False)
         failed += pool.carry_out(late, parallel)
         if len(failed) < len(first) + len(late):
-            from mdlt_timm.reporting.comparison import write_comparison
+            from mdlt_timm.reporting.comparison import PAGE, write_comparison
 
-            write_comparison([plan.out], plan.out / REPORT)
-            say(f"tables and page: {plan.out / REPORT}")
+            print(write_comparison([plan.out], plan.out / REPORT), end="")
+            say(f"tables and page: {plan.out / REPORT / PAGE}")
     if failed:
         raise UserError(
             f"{len(failed)} of {len(first) + len(late)} runs failed: {listing((job.path for job in failed), 3)}. "
