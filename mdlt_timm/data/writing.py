@@ -24,6 +24,7 @@ from mdlt_timm.progress import Progress
 from mdlt_timm.system import atomic, sha256, write_json
 
 INFO = "_info.json"
+BUFFER = 1 << 20  # tarfile writes 10 KB at a time
 
 
 class Tar(NamedTuple):
@@ -99,7 +100,7 @@ def _write_tar(tar: Tar, work: Path, domains: list[str], classes: list[str]) -> 
     record.unlink(missing_ok=True)
     offsets = []
     encode = json.JSONEncoder(ensure_ascii=False).encode
-    with atomic(path) as scratch, scratch.open("wb") as file, TarWriter(file, encoder=False, mtime=0) as writer:
+    with atomic(path) as scratch, scratch.open("wb", BUFFER) as file, TarWriter(file, encoder=False, mtime=0) as writer:
         writer.tarstream.format = tarfile.USTAR_FORMAT  # the writer drops its own `format`; PAX is slower
         for row, (origin, domain, label, pack, offset, size) in enumerate(tar.samples, tar.first_row):
             # Members are written in alphabetical order: the class's header and block, then the JPEG's header.
