@@ -102,7 +102,7 @@ def test_a_damaged_cached_copy_is_not_kept(server):
     cached.write_bytes(cached.read_bytes()[:-1])
     assert_reads_everything(shards)
     cached.write_bytes(cached.read_bytes()[::-1])
-    with pytest.raises(UserError, match="damaged"):
+    with pytest.raises(UserError, match="damaged on disk and has been dropped"):
         assert_reads_everything(shards)
     assert_reads_everything(shards)
 

@@ -27,6 +27,9 @@ class CachedFile(io.FileIO):
         if isinstance(error, UserError):
             with suppress(FileNotFoundError):
                 os.unlink(self.name)
+            raise UserError(
+                f"{self.name}, a cached shard, was damaged on disk and has been dropped. Run the same command again."
+            ) from None
 
 
 class RemoteStore:
