@@ -41,7 +41,7 @@ class Range(Settings):
 
 
 class Search(Settings):
-    trials: int = Field(1, ge=1, le=10_000)  # the first is the recipe as it stands
+    trials: int = Field(default=1, ge=1, le=10_000)  # the first is the recipe as it stands
     ranges: dict[str, Range | None] = Field(default_factory=dict)
 
 

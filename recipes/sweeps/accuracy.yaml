@@ -28,6 +28,6 @@ data:
     holdout: each
     methods: [erm, smdg]
   digits-balanced: {recipes: digits-mlt, methods: [erm, boda]}
-  digits-identical: {recipes: digits-mlt, methods: [erm, boda]}
+  digits-same: {recipes: digits-mlt, methods: [erm, boda]}
   digits-opposed: {recipes: digits-mlt, methods: [erm, boda]}
 seeds: 3

@@ -7,5 +7,5 @@ grid:
   optimizer.weight_decay: [0, 1.0e-5, 1.0e-4, 1.0e-3]
 data:
   digits-balanced:
-  digits-identical:
+  digits-same:
   digits-opposed:
