@@ -19,7 +19,7 @@ from mdlt_timm.reporting.run_page import run_page
 from mdlt_timm.runs import RunFolder
 
 PAGE = "report.html"
-MOST_DRAWN_GROUPS, MOST_GAIN_PANELS, MOST_FAILING_PAIRS = 8, 12, 5
+MOST_DRAWN_GROUPS, MOST_GAIN_PANELS, MOST_FAILING_PAIRS = 8, 12, 3
 
 
 def find_runs(paths: list[Path]) -> list[RunFolder]:
@@ -40,16 +40,24 @@ def write_comparison(paths: list[Path], out: Path, baseline: str | None = None) 
     if baseline and not any(group.baseline(baseline) for group in groups):
         raise unknown("baseline", baseline, (row.label for group in groups for row in group.rows))
     sections = [_section(group, group.baseline(baseline), out) for group in groups]
-    overview = tables.overview_table(groups)
-    main = [table for table in (overview, *(section["accuracy"] for section in sections)) if table]
+    overviews = tables.overview_tables(groups)
+    main = overviews + [section["accuracy"] for section in sections]
     every = main + [section[key] for section in sections for key in ("domains", "diagnostics") if section[key]]
     printed = [table for table in every if table.printed or table in main]
     if len(entries) == 1:
         page, figures = run_page(entries[0].folder)
     else:
         figures, shifts = _draw(groups, sections)
-        context = {"overview": overview, "sections": sections, "missing": missing, "figures": figures, "shifts": shifts}
-        page = pages.render("comparison.html", **context, shown=table_formats.shown, legend=table_formats.LEGEND)
+        page = pages.render(
+            "comparison.html",
+            overviews=overviews,
+            sections=sections,
+            missing=missing,
+            figures=figures,
+            shifts=shifts,
+            shown=table_formats.shown,
+            legend=table_formats.LEGEND,
+        )
     texts = {
         PAGE: page,
         "tables.md": table_formats.markdown(printed, missing),
@@ -81,6 +89,7 @@ def _section(group: Group, baseline: Row | None, out: Path) -> dict[str, Any]:
         "leader": leader,
         "means": accuracy,
         "lead": lead,
+        "images": tables.test_images(group),
         "failing": across_runs.failing_pairs(leader)[:MOST_FAILING_PAIRS] if leader else [],
         "accuracy": tables.accuracy_table(group),
         "domains": tables.domain_table(group),

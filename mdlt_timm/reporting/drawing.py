@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps, style
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
@@ -17,9 +18,11 @@ from mdlt_timm.reporting.inspection import label
 DPI = 130
 COLOURS = np.array(colormaps["tab10"](np.arange(10)))
 MARKERS = "o^sDvPX*<>"
-BLUE, RED, GREY, INK = "#2563a8", "#c2412d", "#b6bcc4", "#1d2530"
+BLUE, RED, GREY, INK = "#2563a8", "#c2412d", "#c3c8cf", "#1d2530"
 HALF, WHOLE = (5.4, 3.6), (11.0, 3.6)  # inches: the page puts two halves side by side
 MOST_NAMED = 30
+
+Entry = tuple[str, dict[str, Any]]  # of a legend: a name, and the look of its marker
 
 STYLE = {
     "text.parse_math": False,
@@ -57,8 +60,8 @@ def png(figure: Figure) -> bytes:
     return buffer.getvalue()
 
 
-def legend(axes: Axes, entries: Sequence[tuple[str, dict[str, Any]]], title: str | None = None) -> None:
-    """To the right of `axes`. An entry is a name and the look of its marker."""
+def legend(axes: Axes, entries: Sequence[Entry], title: str | None = None) -> None:
+    """To the right of `axes`."""
     handles = [Line2D([], [], **{"marker": "o", "linestyle": "", "markersize": 5, **look}) for _, look in entries]
     box = axes.legend(
         handles, [""] * len(handles), title=title, alignment="left", loc="upper left", bbox_to_anchor=(1, 1)
@@ -67,22 +70,30 @@ def legend(axes: Axes, entries: Sequence[tuple[str, dict[str, Any]]], title: str
         text.set_text(name)  # afterwards, because `legend` hides names that start with an underscore
 
 
-def coloured(axes: Axes, groups: np.ndarray, names: Sequence[str], title: str) -> np.ndarray:
-    """A colour for each point by its group, with a legend. With too many groups to tell apart, one colour for all."""
-    present = np.unique(groups)
-    if len(present) > len(COLOURS):
-        return np.tile(COLOURS[0], (len(groups), 1))
-    slots = present if len(names) <= len(COLOURS) else np.arange(len(present))  # the same colour in every figure
-    legend(axes, [(label(names[g]), {"color": COLOURS[slot]}) for g, slot in zip(present, slots, strict=True)], title)
-    return COLOURS[slots[np.searchsorted(present, groups)]]
+def coloured(
+    axes: Axes, groups: np.ndarray, names: Sequence[str], title: str | None, more: Sequence[Entry] = ()
+) -> np.ndarray:
+    """A colour for each point by its group, with a legend. Past ten groups, all but the largest are pale grey."""
+    present, sizes = np.unique(groups, return_counts=True)
+    named = np.sort(present[np.argsort(-sizes, kind="stable")[: len(COLOURS)]])
+    colours = np.tile(to_rgba(GREY), (len(names), 1))
+    # Where there are enough, a name keeps its colour in figures that lack some of the others.
+    colours[named] = COLOURS[named] if len(names) <= len(COLOURS) else COLOURS[: len(named)]
+    entries: list[Entry] = [(label(names[group]), {"color": colours[group]}) for group in named]
+    entries += [("others", {"color": GREY})] * (len(present) > len(named))
+    legend(axes, [*entries, *more], title)
+    return colours[groups]
 
 
-def name_ticks(axis: Any, names: Sequence[str]) -> None:
+def name_ticks(axis: Any, names: Sequence[str], places: np.ndarray | None = None) -> None:
     """One tick a name, if there is room for that."""
-    shown = [label(name) for name in names] if len(names) <= MOST_NAMED else []
-    crowded = axis.axis_name == "x" and max(map(len, shown), default=0) * len(shown) > 40
-    turned = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-    axis.set_ticks(range(len(shown)), shown, fontsize=8 if len(shown) <= 16 else 6.5, **turned)
+    if len(names) > MOST_NAMED:
+        axis.set_ticks([])
+        return
+    crowded = axis.axis_name == "x" and max(map(len, names)) * len(names) > 44
+    turned = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    ticks = range(len(names)) if places is None else places
+    axis.set_ticks(ticks, names, fontsize=8 if len(names) <= 16 else 6.5, **turned)
 
 
 def count_axis(axes: Axes, most: int) -> None:

@@ -17,6 +17,7 @@ from mdlt_timm.reporting.drawing import BLUE, COLOURS, GREY, INK, MARKERS, RED, 
 from mdlt_timm.reporting.inspection import label
 
 MOST_CONFUSED = 20
+MOST_SHAPES = 6
 MOST_WRITTEN = 12  # rows of a matrix that has its numbers written in
 
 
@@ -39,8 +40,10 @@ def _figures(results: dict[str, Any], records: list[dict[str, Any]], arrays: Arr
         return
     yield "confusion", confusion(arrays["confusions"], classes)
     yield "calibration", calibration(arrays["reliability"])
-    yield "transferability-graph", graph(arrays["mds"], arrays["nodes"], train, domains, classes)
-    yield "transferability-matrix", matrix(arrays["trans"], arrays["nodes"], domains)
+    # Hundreds of classes make a cloud and a blur, so these figures bring out the same few as t-SNE does.
+    featured = np.isin(arrays["nodes"][:, 1], arrays["tsne_pairs"][:, 1])
+    yield "transferability-graph", graph(arrays["mds"], arrays["nodes"], train, featured, results["data"])
+    yield "transferability-matrix", matrix(arrays["trans"], arrays["nodes"], featured, domains)
     yield "tsne", tsne(arrays["tsne"], arrays["tsne_pairs"], domains, classes)
     if not np.isnan(shifts := arrays["centroid_shifts"]).all():
         yield "centroid-shift", against_count(shifts, train, results["data"], "train to test centroid", (0, None))
@@ -59,7 +62,7 @@ def against_count(
     drawing.count_axis(axes, train.max())
     for mask in shot_groups(train, **data["shots"]).values():
         if (counts := train[mask & known]).size:
-            left, right = counts.min() * 0.9 - 0.15, counts.max() * 1.1 + 0.15
+            left, right = counts.min() * 0.88 - 0.1, counts.max() * 1.12 + 0.1
             axes.hlines(values[mask & known].mean(), left, right, color=INK, linewidth=1.6)
     axes.set(ylabel=what, ylim=limits)
     return figure
@@ -112,8 +115,12 @@ def confusion(cells: np.ndarray, classes: Sequence[str]) -> Figure:
     picture = axes.imshow(np.ma.masked_where(right, shares), cmap="Reds", vmin=0, vmax=top, aspect="auto")
     _write_in(axes, np.where(images > 0, images, np.nan)[:-1, :-1], "{:.0f}", dark=~right & (shares > 0.6 * top))
     figure.colorbar(picture, label="% of the true class's images")
-    for axis in (axes.xaxis, axes.yaxis):
-        name_ticks(axis, [classes[number] for number in shown])
+    columns = rows = [label(classes[number]) for number in shown]
+    if len(shown) > MOST_WRITTEN:  # names along the bottom would leave no room for the matrix
+        rows = [f"{name}  {number}" for number, name in enumerate(rows, 1)]
+        columns = ["" if number % 2 else str(number) for number in range(1, len(shown) + 1)]
+    name_ticks(axes.xaxis, columns)
+    name_ticks(axes.yaxis, rows)
     part = f"The most confused {len(shown)} of {len(classes):,} classes" if len(shown) < len(classes) else ""
     axes.set(xlabel="predicted", ylabel="true", title=part)
     return figure
@@ -140,41 +147,32 @@ def calibration(bins: np.ndarray) -> Figure:
 
 
 def graph(
-    points: np.ndarray, nodes: np.ndarray, train: np.ndarray, domains: Sequence[str], classes: Sequence[str]
+    points: np.ndarray, nodes: np.ndarray, train: np.ndarray, featured: np.ndarray, data: dict[str, Any]
 ) -> Figure:
-    """Colour is the class and shape the domain; with too many classes for that, colour is the domain."""
+    """The `featured` nodes have their class's colour and, with few domains, their domain's shape."""
     figure, axes = canvas()
-    domain, of_class = nodes.T
-    sizes = drawing.dot_size(len(nodes)) * (0.6 + 3 * np.sqrt(train[domain, of_class] / train.max()))
-    if len(classes) <= len(COLOURS) and len(domains) <= len(MARKERS):
-        colours = COLOURS[of_class]
-        spokes = [(point, points[of_class == c].mean(0)) for point, c in zip(points, of_class, strict=True)]
-        axes.add_collection(LineCollection(spokes, colors=colours, linewidths=0.8, alpha=0.5))
-        for number in np.unique(domain):
-            own = domain == number
-            axes.scatter(*points[own].T, sizes[own], colours[own], marker=MARKERS[number], alpha=0.85, linewidths=0)
-        entries = [(label(name), {"color": COLOURS[number]}) for number, name in enumerate(classes)]
-        shapes = [(label(name), {"color": INK, "marker": MARKERS[number]}) for number, name in enumerate(domains)]
-        drawing.legend(axes, [*entries, *shapes])
-    else:
-        by = (of_class, classes, "class") if len(classes) <= len(COLOURS) else (domain, domains, "domain")
-        axes.scatter(*points.T, sizes, coloured(axes, *by), alpha=0.6, linewidths=0)
-    axes.set(xticks=[], yticks=[])
+    axes.scatter(*points[~featured].T, 4, GREY, alpha=0.5, linewidths=0)
+    points, (domains, classes) = points[featured], nodes[featured].T
+    sizes = drawing.dot_size(len(points)) * (0.6 + 3 * np.sqrt(train[domains, classes] / train.max()))
+    shapes = MARKERS[: len(train)] if len(train) <= MOST_SHAPES else ""
+    key = [(label(name), {"color": INK, "marker": shape}) for name, shape in zip(data["domains"], shapes, strict=False)]
+    colours = coloured(axes, classes, data["classes"], None, key)
+    spokes = [(point, points[classes == own].mean(0)) for point, own in zip(points, classes, strict=True)]
+    axes.add_collection(LineCollection(spokes, colors=colours, linewidths=0.8, alpha=0.4))
+    for number, shape in enumerate(shapes or "o"):
+        own = (domains == number) | (not shapes)
+        axes.scatter(*points[own].T, sizes[own], colours[own], marker=shape, alpha=0.85, linewidths=0)
     axes.set_aspect("equal", "datalim")
-    axes.spines[:].set_visible(False)
+    axes.set_axis_off()
     return figure
 
 
-def matrix(trans: np.ndarray, nodes: np.ndarray, domains: Sequence[str]) -> Figure:
+def matrix(trans: np.ndarray, nodes: np.ndarray, featured: np.ndarray, domains: Sequence[str]) -> Figure:
     figure, axes = canvas()
-    # Averaging the cells that share a pixel keeps the same-class diagonals, which picking one of them would lose.
-    figure.colorbar(axes.imshow(trans, cmap="viridis", interpolation="auto"), label="trans(row, column)")
-    present, starts, sizes = np.unique(nodes[:, 0], return_index=True, return_counts=True)
+    figure.colorbar(axes.imshow(trans[np.ix_(featured, featured)], cmap="viridis"), label="trans(row, column)")
+    present, starts, sizes = np.unique(nodes[featured, 0], return_index=True, return_counts=True)
     for axis in (axes.xaxis, axes.yaxis):
-        name_ticks(axis, [domains[number] for number in present])
-        if len(present) <= drawing.MOST_NAMED:
-            axis.set_ticks(starts + (sizes - 1) / 2, [text.get_text() for text in axis.get_ticklabels()])
-    axes.set(xlim=(-0.5, len(trans) - 0.5), ylim=(len(trans) - 0.5, -0.5))
+        name_ticks(axis, [label(domains[number]) for number in present], starts + (sizes - 1) / 2)
     axes.tick_params(length=0)
     return figure
 
@@ -184,8 +182,7 @@ def tsne(points: np.ndarray, pairs: np.ndarray, domains: Sequence[str], classes:
     panels = zip(figure.subplots(1, 2), pairs.T[::-1], (classes, domains), ("class", "domain"), strict=True)
     for axes, groups, names, title in panels:
         axes.scatter(*points.T, 14, coloured(axes, groups, names, title), alpha=0.75, linewidths=0)
-        axes.set(xticks=[], yticks=[])
-        axes.spines[:].set_visible(False)
+        axes.set_axis_off()
     return figure
 
 
@@ -198,7 +195,7 @@ def domain_shift(labels: np.ndarray, features: np.ndarray, domains: Sequence[str
         colours = colormaps["Blues"].with_extremes(bad="#f1f2f4")
         figure.colorbar(axes.imshow(values, cmap=colours, vmin=0, vmax=top, aspect="auto"))
         _write_in(axes, values, "{:.3g}", dark=values > 0.6 * top)
-        name_ticks(axes.xaxis, domains)
-        name_ticks(axes.yaxis, domains)
+        for axis in (axes.xaxis, axes.yaxis):
+            name_ticks(axis, [label(name) for name in domains])
         axes.set_title(title)
     return figure

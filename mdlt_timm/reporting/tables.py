@@ -50,7 +50,7 @@ def accuracy_table(group: Group) -> Table:
     by_holdout = bucket(group.runs, lambda run: run.holdout)
     images = [_images(by_holdout.get(holdout, []), partial(_images_behind, "mean")) for holdout in group.holdouts]
     columns = [*(" + ".join(holdout) for holdout in group.holdouts), "average"]
-    return Table(title, columns[: len(spans)], lines, [*images, sum(filter(None, images))][: len(spans)], group.notes)
+    return Table(title, columns[: len(spans)], lines, [*images, test_images(group)][: len(spans)], group.notes)
 
 
 def domain_table(group: Group) -> Table | None:
@@ -76,9 +76,13 @@ def diagnostics_table(group: Group, baseline: Row | None) -> Table:
     return Table(f"{group.title}: diagnostics", list(values), _lines(group, list(values.values())), notes=notes)
 
 
-def overview_table(groups: list[Group]) -> Table | None:
-    """Each method's average on each data set, and the mean of those, as in the MDLT paper's summary."""
-    groups = [group for group in groups if not group.runs[0].thinning]
+def overview_tables(groups: list[Group]) -> list[Table]:
+    """Each method's average on each data set and the mean of those, with and without held-out domains apart."""
+    kinds = bucket((group for group in groups if not group.runs[0].thinning), lambda group: group.leaves_out)
+    return [table for kind in kinds.values() if (table := _overview(kind))]
+
+
+def _overview(groups: list[Group]) -> Table | None:
     labels = bucket((row for group in groups for row in group.rows), lambda row: row.label)
     if all(len(rows) < 2 for rows in labels.values()):
         return None
@@ -89,10 +93,17 @@ def overview_table(groups: list[Group]) -> Table | None:
         known = [value for value in values if value]
         mean = Estimate(fmean(v.mean for v in known), None, min(v.seeds for v in known)) if all(values) else None
         lines.append(Line(label, _counts([value.seeds if value else 0 for value in values]), [*values, mean]))
-    images = [table.images[-1 if g.leaves_out else 0] for g in groups for table in [accuracy_table(g)]]
+    images = [test_images(group) for group in groups]
     columns = [*(group.title for group in groups), "mean"]
     notes = ["Rows are matched by name: a method has its own settings on each data set."]
-    return Table("Average test accuracy by data set, %", columns, lines, [*images, sum(filter(None, images))], notes)
+    title = f"Average {'held-out' if groups[0].leaves_out else 'test'} accuracy by data set, %"
+    return Table(title, columns, lines, [*images, sum(images)], notes)
+
+
+def test_images(group: Group) -> int:
+    """Behind a group's average."""
+    one_each = {run.holdout: run for run in group.runs}
+    return sum(_images_behind("mean", run) for run in one_each.values())
 
 
 def missing_runs(entries: list[Entry]) -> list[str]:

@@ -73,7 +73,7 @@ def write_analysis(
         "domain_distance": _mean(graph["domain_distances"][between_domains]),
         "calibration_error": mistakes.calibration_error(bins),
     }
-    rounded = {name: None if value is None else float(f"{value:.5g}") for name, value in numbers.items()}
+    rounded = {name: float(f"{value:.5g}") if isinstance(value, float) else value for name, value in numbers.items()}
     return {**rounded, "images": len(features), "pairs": len(graph["nodes"])}
 
 
@@ -106,8 +106,12 @@ def _graph(features: np.ndarray, pairs: np.ndarray, shape: tuple[int, ...]) -> t
         "mds": mds(trans),
         "domain_distances": transferability.domain_distances(centres, domains, classes, shape[0]),
     }
-    bound = transferability.boda_bound(trans, domains, classes, len(features))
-    return arrays, {**transferability.statistics(trans, domains, classes), "bound": bound}
+    # Theorem 1 allows no empty pair, and most data has some. It still holds for the classes that every domain has.
+    complete = np.bincount(classes) == len(np.unique(domains))
+    kept = complete[classes]
+    bound = transferability.boda_bound(trans[np.ix_(kept, kept)], domains[kept], classes[kept], int(kept[nodes].sum()))
+    numbers = transferability.statistics(trans, domains, classes)
+    return arrays, {**numbers, "bound": bound, "bound_classes": int(complete.sum())}
 
 
 def _centroid_shifts(

@@ -106,6 +106,14 @@ def test_the_page_shows_the_failing_pair_with_its_own_images(folder, tiny_shards
     assert str(tiny_shards) not in page.text
 
 
+def test_training_leaves_the_analysis_and_the_page(tiny_shards, tmp_path):
+    results = tiny.train("erm", data=tiny_shards, out=tmp_path, runtime__report=True)
+    folder = RunFolder(tmp_path)
+    assert figures(folder) == FIGURES
+    assert ["mean", "36", f"{results['test']['mean']:.1f}", ""] in Page(folder.report_file).rows
+    assert f"{results['analysis']['alpha']:.4g}" in [row[0] for row in Page(folder.report_file).rows]
+
+
 def test_a_run_without_analysis_has_a_page_of_its_real_numbers(folder):
     write_run_report(folder)
     page, results = Page(folder.report_file), folder.results()
@@ -127,7 +135,13 @@ def test_stage_2_is_judged_against_the_margin(folder, before, verdict, monkeypat
 def test_a_held_out_domain_is_compared_with_the_training_ones(folder, tiny_shards):
     numbers = analyse(folder, tiny_shards, holdout=["night"])
     assert numbers["alpha"] == pytest.approx(2**0.5, rel=1e-4)
-    assert numbers["pairs"] == 11 and numbers["bound"] is None and numbers["centroid_shift"] is None
+    assert numbers["pairs"] == 11 and numbers["centroid_shift"] is None
+    # Dusk has no yellow to train on, which leaves 3 classes: 27 + 24 sampled images, and night's 29.
+    exponent = (9 * 2**0.5 - 3 * 18**0.5 - 6 * 20**0.5) / (27 + 24 + 29)
+    assert (numbers["bound_classes"], numbers["bound"]) == (
+        3,
+        pytest.approx(np.log(2 + 6 * np.exp(exponent)), rel=1e-4),
+    )
     assert not np.isnan(load_arrays(folder)["label_distances"]).any()
     write_run_report(folder)
     assert "held out and tested on: night" in Page(folder.report_file).text
