@@ -151,7 +151,7 @@ def graph(
 ) -> Figure:
     """The `featured` nodes have their class's colour and, with few domains, their domain's shape."""
     figure, axes = canvas()
-    axes.scatter(*points[~featured].T, 4, GREY, alpha=0.5, linewidths=0)
+    axes.scatter(points[~featured, 0], points[~featured, 1], 4, GREY, alpha=0.5, linewidths=0)
     points, (domains, classes) = points[featured], nodes[featured].T
     sizes = drawing.dot_size(len(points)) * (0.6 + 3 * np.sqrt(train[domains, classes] / train.max()))
     shapes = MARKERS[: len(train)] if len(train) <= MOST_SHAPES else ""
@@ -161,7 +161,7 @@ def graph(
     axes.add_collection(LineCollection(spokes, colors=colours, linewidths=0.8, alpha=0.4))
     for number, shape in enumerate(shapes or "o"):
         own = (domains == number) | (not shapes)
-        axes.scatter(*points[own].T, sizes[own], colours[own], marker=shape, alpha=0.85, linewidths=0)
+        axes.scatter(points[own, 0], points[own, 1], sizes[own], colours[own], marker=shape, alpha=0.85, linewidths=0)
     axes.set_aspect("equal", "datalim")
     axes.set_axis_off()
     return figure

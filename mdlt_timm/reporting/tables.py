@@ -62,7 +62,7 @@ def domain_table(group: Group) -> Table | None:
 
 
 def diagnostics_table(group: Group, baseline: Row | None) -> Table:
-    values = {
+    values: dict[str, Callable[[Run], float | None]] = {
         "validation, %": lambda run: run.results["val"]["mean"],
         "gain of last stage": _last_stage_gain,
         "calibration error": partial(analysed, "calibration_error"),
@@ -89,7 +89,7 @@ def _overview(groups: list[Group]) -> Table | None:
     lines = []
     for label in labels:
         rows = [next((row for row in group.rows if row.label == label), None) for group in groups]
-        values = [row and group.estimate(row, mean_accuracy) for group, row in zip(groups, rows, strict=True)]
+        values = [group.estimate(row, mean_accuracy) if row else None for group, row in zip(groups, rows, strict=True)]
         known = [value for value in values if value]
         mean = Estimate(fmean(v.mean for v in known), None, min(v.seeds for v in known)) if all(values) else None
         lines.append(Line(label, _counts([value.seeds if value else 0 for value in values]), [*values, mean]))

@@ -100,7 +100,7 @@ def _graph(features: np.ndarray, pairs: np.ndarray, shape: tuple[int, ...]) -> t
     domains, classes = np.unravel_index(present, shape)
     centres = transferability.centroids(features, nodes, len(present))
     trans = transferability.trans_matrix(features, nodes, centres)
-    arrays = {
+    arrays: Arrays = {
         "nodes": np.stack([domains, classes], 1),
         "trans": trans.astype(np.float32),
         "mds": mds(trans),
