@@ -50,7 +50,8 @@ def _after_other_run(recipes: Sequence[str], overrides: Mapping[str, Any], init:
             _refuse_other_method(name, stage, borrowed[name], init.run)
         elif ours.position >= borrowed[init.stage]["position"]:
             later[name] = stage
-    if "name" not in overrides and tree["name"] != theirs["name"]:
+    named = "name" in overrides or "init" in combine(recipes, {})  # as is the config.yaml of such a run
+    if not named and tree["name"] != theirs["name"]:
         tree["name"] = f"{theirs['name']}+{tree['name']}"
     return {**tree, "stages": {**borrowed, **later}, "init": {"run": str(source.path.resolve()), "stage": init.stage}}
 

@@ -149,7 +149,8 @@ def begin(folder: RunFolder, config: Config, shards: Shards, processes: Processe
             folder.parts.mkdir(exist_ok=True)
             with atomic(folder.parts / name) as scratch:
                 shutil.copyfile(file, scratch)
-        write_text(folder.config_file, yaml.safe_dump(as_saved(config, shards), sort_keys=False, allow_unicode=True))
+    # The same configuration each time, but with today's paths and any key that the schema has gained.
+    write_text(folder.config_file, yaml.safe_dump(as_saved(config, shards), sort_keys=False, allow_unicode=True))
     for leftover in [*folder.checkpoints.glob("*"), *folder.model.rglob("*")]:
         if leftover.name.endswith(PARTIAL) or leftover.name.startswith(".tmp"):  # ours, and safetensors' own
             leftover.unlink()

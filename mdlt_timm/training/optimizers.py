@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from mdlt_timm.config.schema import Optimizer, Schedule
 from mdlt_timm.errors import UserError, unknown
 
-FUSED = ("adam", "adamw", "sgd", "momentum")
+# Not SGD: where fp16's scaler skips its first step, the fused one keeps uninitialised memory as its momentum.
+FUSED = ("adam", "adamw")
 
 
 def check_optimizer(settings: Optimizer) -> None:

@@ -31,8 +31,7 @@ class Network:
         self.backbone, self.processes, self.augment = backbone, processes, augment
         if trains:
             backbone.freeze_unused()  # with one process too, or its optimizer's state would not fit several
-        if trains and processes.count > 1:
-            if backbone.batchnorms() and not backbone.frozen_statistics:
+            if processes.count > 1 and backbone.batchnorms() and not backbone.frozen_statistics:
                 if processes.device.type == "cpu":
                     raise UserError(
                         "several CPU processes cannot share BatchNorm statistics that train. "

@@ -1,6 +1,7 @@
 """Launch, device and precision through Accelerate, and the few things that processes say to each other."""
 
 import os
+import warnings
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
@@ -16,6 +17,9 @@ from mdlt_timm.progress import say
 from mdlt_timm.system import cores
 
 Result = TypeVar("Result")
+
+# Accelerate passes this argument to DDP whatever we ask for, so every rank would warn of it.
+warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated", FutureWarning)
 
 
 def choose_precision(asked: str | None, gpu: bool) -> str:
@@ -55,7 +59,7 @@ class Processes:
     def __init__(self, precision: str | None = None) -> None:
         gpu = torch.cuda.is_available() and os.environ.get("ACCELERATE_USE_CPU", "").lower() != "true"
         self.precision = choose_precision(precision, gpu)
-        AcceleratorState._reset_state()  # it is global, and the run before in this process may have had another precision
+        AcceleratorState._reset_state()  # it is global, and an earlier run may have had another precision
         self.accelerator = Accelerator(
             cpu=not gpu,  # without it, a launch with no GPU gives unrelated processes that all think they are first
             mixed_precision={"fp32": "no"}.get(self.precision, self.precision),
@@ -79,7 +83,7 @@ class Processes:
         return self.cores // 8 if self.device.type == "cpu" else max(1, min(16, self.cores - 1))
 
     def restart_scaler(self) -> None:
-        """Each stage finds its own fp16 loss scale, so that it is the same whether or not the one before ran here."""
+        """Each stage finds its own fp16 loss scale, so it doesn't matter where the stage before it ran."""
         if self.accelerator.scaler:
             self.accelerator.scaler = torch.amp.GradScaler(self.device.type)
 

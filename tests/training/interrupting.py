@@ -21,6 +21,22 @@ def shrink_batches(monkeypatch):
     monkeypatch.setattr(prelude, "STATISTICS_PIXELS", 24 * 16 * 16)
 
 
+def command(shards, out, *recipes, **more):
+    return ["train", *tiny.flags(*(recipes or ["boda"]), **more), "--data", str(shards), "--out", str(out)]
+
+
+def snapshot(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def refusal(outcome):
+    """The last line of a command that failed as it should."""
+    status, _, stderr = outcome
+    assert status == 1 and "Traceback" not in stderr, stderr
+    assert stderr.splitlines()[-1].startswith("mdlt: ")
+    return stderr.splitlines()[-1]
+
+
 class Crash(Exception):
     """Ends a run with no chance to save."""
 
@@ -41,11 +57,11 @@ def on_progress(monkeypatch, act):
     monkeypatch.setattr(Progress, "advance", advancing)
 
 
-def stop_at(stage, steps, *recipes, **more):
-    """Train until a SIGTERM that comes after `steps` steps of `stage`."""
+def stop_at(stage, taken, *recipes, **more):
+    """Train until a SIGTERM that comes after `taken` steps of `stage`."""
 
     def act(_, title, done):
-        if (title, done) == (stage, steps):
+        if (title, done) == (stage, taken):
             signal.raise_signal(signal.SIGTERM)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
