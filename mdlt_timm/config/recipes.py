@@ -162,25 +162,25 @@ def _stage(given: Any, name: str, folder: Path) -> Tree:
     return stage
 
 
-class _Layer(NamedTuple):
+class Layer(NamedTuple):
     rank: Literal["defaults", "protocol", "pinned"]
     tree: Tree
     is_method: bool = False  # rather than a backbone, or a few settings for whichever method
 
 
-def _layers(file: Path, above: tuple[Path, ...] = ()) -> Iterator[_Layer]:
+def layers_of(file: Path, above: tuple[Path, ...] = ()) -> Iterator[Layer]:
     """Those of the files that `file` extends, then its own."""
     if file in above:
         raise UserError(f"{file} extends itself. Remove the loop from `extends`.")
     layer = read(file)
     parents = layer.pop("extends", None) or []
     for parent in parents if isinstance(parents, list) else [parents]:
-        yield from _layers(find(str(parent), file.parent), (*above, file))
+        yield from layers_of(find(str(parent), file.parent), (*above, file))
     for rank in ("defaults", "protocol"):
         if rank in layer:
-            yield _Layer(rank, _spelled_out(mapping(layer.pop(rank), f"{rank} in {file}"), file.parent))
+            yield Layer(rank, _spelled_out(mapping(layer.pop(rank), f"{rank} in {file}"), file.parent))
     is_method = any(key in layer for key in ("name", "stages", *_OF_A_METHOD))
-    yield _Layer("pinned", _spelled_out(layer, file.parent), is_method)
+    yield Layer("pinned", _spelled_out(layer, file.parent), is_method)
 
 
 def _applicable(soft: Tree, pinned: Tree) -> Tree:
@@ -219,7 +219,7 @@ def combine(recipes: Sequence[str], overrides: Mapping[str, Any], inherited: Tre
     names, fallback = [], None
     for recipe in recipes:
         file = find(recipe)
-        layers = list(_layers(file))
+        layers = list(layers_of(file))
         for rank, layer, _ in layers:
             ranked[rank].append(layer)
             fallback = layer.pop("method_if_none", fallback)

@@ -37,8 +37,11 @@ class Assignment:
                     f"the source has its own {SPLITS[number]} split, which --{SPLITS[number]}-per-pair would alter. "
                     "Leave that out, or add --resplit."
                 )
-        if catalog.split.min() > TRAIN:
-            raise UserError("the source's split has no training images. Add some, or pass --resplit.")
+        self.trains = bool(catalog.split.min() <= TRAIN)
+        if not self.trains:
+            if settings.tail or settings.zero_shot or settings.thin_ratio or any(self.asked.values()):
+                raise UserError("the source's split has no training images to draw from. Add some, or pass --resplit.")
+            say("The source's split has no training images, so the shards serve `evaluate` only. --resplit makes some.")
 
     def _pair_named(self, name: str) -> int:
         domain, slash, label = name.partition("/")
@@ -52,12 +55,14 @@ class Assignment:
         readable = np.flatnonzero(facts["size"])
         split = np.full(len(facts), NO_SPLIT, dtype=np.int8)
         split[readable] = self.catalog.split[readable].clip(TRAIN)
-        if not (split == TRAIN).any():
-            raise UserError("none of the training images can be read. Check the source and --root.")
+        if not (split == TRAIN if self.trains else split != NO_SPLIT).any():
+            raise UserError(f"none of the {'training ' * self.trains}images can be read. Check the source and --root.")
         related = self._related(facts[readable], readable)
-        self._hold_out(split, related)
+        if self.trains:
+            self._hold_out(split, related)
         self._report_leaks(split, related)
-        self._unbalance(split)
+        if self.trains:
+            self._unbalance(split)
         return split
 
     def _related(self, facts: np.ndarray, images: np.ndarray) -> dict[str, list[np.ndarray]]:

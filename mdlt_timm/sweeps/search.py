@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from mdlt_timm.config.recipes import MAIN_STAGE, _layers, find, flatten
+from mdlt_timm.config.recipes import MAIN_STAGE, find, flatten, layers_of
 from mdlt_timm.config.schema import Config
 from mdlt_timm.sweeps.schema import Range
 
@@ -23,7 +23,7 @@ def ranges(
     found = dict(_declared(stage, prefix)) if stage else {}
     for key, settings in owners:
         found |= _declared(settings, f"{prefix}{key}.")
-    layers = [layer for recipe in recipes for layer in _layers(find(recipe))]
+    layers = [layer for recipe in recipes for layer in layers_of(find(recipe))]
     pinned = {key for layer in layers if layer.rank == "pinned" for key in flatten(layer.tree)}
     present = flatten(config.model_dump())
     chosen = {key: x for key, x in found.items() if key not in pinned} | {k: asked[k] for k in asked if k in present}

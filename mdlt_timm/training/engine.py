@@ -68,7 +68,7 @@ class Engine:
         return [part for part in (*self.objective.parts(), self.update) if part.refreshes(step)]
 
     def train_step(self, step: int, inputs: Tensor, domains: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        """`domains` and `labels` are [m, b]. `inputs` is this process's images [m, b', …], or all features [m, b, F]."""
+        """`domains` and `labels` are [m, b]. `inputs`: this process's images [m, b', …] or all features [m, b, F]."""
         self.now, self.forwards = step, 0
         for schedule in self.schedules:
             schedule(step)

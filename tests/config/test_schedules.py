@@ -87,6 +87,11 @@ def test_what_a_recipe_pins_does_not_follow_the_steps():
     assert config.stages["classifier"].steps == 1501
 
 
+def test_a_stage_without_a_length_is_as_long_as_the_representation():
+    assert followed("ssp", steps=77)[0].stages["pretraining"].steps == 77
+    assert followed("ssp", "pacs-mlt")[0].stages["pretraining"].steps == 5001
+
+
 def test_a_start_beyond_a_length_that_follows_the_data_is_refused():
     with pytest.raises(UserError, match="boda would start at step 400, but the stage has 301"):
         followed("boda", sizes=[5, 5], **{"penalties.boda.start_step": 400})

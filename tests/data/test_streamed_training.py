@@ -1,5 +1,7 @@
 """A whole run on streamed shards."""
 
+import yaml
+
 from tests import tiny
 from tests.data.file_server import serve
 
@@ -27,4 +29,16 @@ def test_a_streamed_run_gives_the_local_model_and_saves_no_credentials(mdlt, tmp
     assert server.url in (tmp_path / "streamed/config.yaml").read_text()
     saved = [path for path in (tmp_path / "streamed").rglob("*") if path.is_file()]
     assert [path for path in saved if b"SECRET" in path.read_bytes()] == []
+    assert "SECRET" not in out + err
+
+
+def test_a_sweep_on_streamed_shards_saves_no_credentials(mdlt, tiny_shards, tmp_path):
+    settings = {**tiny.SETTINGS, "runtime.cache_dir": str(tmp_path / "cache")}
+    (tmp_path / "sweep.yaml").write_text(yaml.safe_dump({"methods": ["erm"], "seeds": 1, "set": settings}))
+    with serve(tiny_shards) as server:
+        server.allows = lambda query, headers: query == "sig=SECRET"
+        url = server.url + "?sig=SECRET"
+        status, out, err = mdlt("sweep", tmp_path / "sweep.yaml", "--data", url, "--out", tmp_path / "runs")
+    assert status == 0, err
+    assert [path for path in tmp_path.rglob("*") if path.is_file() and b"SECRET" in path.read_bytes()] == []
     assert "SECRET" not in out + err

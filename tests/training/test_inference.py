@@ -36,6 +36,10 @@ def test_evaluate_joins_classes_and_domains_by_name(tiny_run, tiny_shards, tmp_p
     metrics = mdlt_timm.evaluate(tiny_run, tmp_path / "part")
     assert metrics["mean"] == pytest.approx(100 * sum(row["label"] == row["prediction"] for row in rows) / len(rows))
     assert (metrics["images"]["few"], metrics["images"]["zero"]) == (3, 9)  # by the model's training counts
+    assert mdlt("inspect", tmp_path / "part")[0] == 0
+    status, _, errors = mdlt("train", *tiny.flags("erm"), "--data", tmp_path / "part", "--out", tmp_path / "run")
+    assert status == 1
+    assert "no train images" in errors
 
     shutil.copytree(tiny_shards.parent / "images/day/blue", tmp_path / "other/day/purple")
     shutil.copytree(tiny_shards.parent / "images/day/green", tmp_path / "other/day/green")

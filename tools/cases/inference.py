@@ -1,4 +1,4 @@
-"""A centroid refresh, validation, `evaluate` and `predict`, against the bare backbone or bare decoding, whichever is slower.
+"""A centroid refresh, validation, `evaluate` and `predict`, against the slower of the bare backbone and bare decoding.
 
 `evaluate` and `predict` are whole calls of the Python API, loading the model included.
 """
@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     shares = {name: rate / limit for name, rate in rates.items() if not name.startswith("bare")}
     return {
         "speedup": min(shares.values()),
-        "baseline": f"the slower of {args.model} at {size} px on a ready batch, and one core's decoding times the cores",
+        "baseline": f"the slower of {args.model} at {size} px on a ready batch, and decoding on every core",
         "share of that rate": shares,
         "images per second": rates,
         "phases": times,

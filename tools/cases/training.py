@@ -1,4 +1,4 @@
-"""Training steps from shards, against a plain timm + webdataset + AMP loop and against a batch already on the device."""
+"""Training steps from shards, against a plain timm + webdataset + AMP loop and a batch already on the device."""
 
 import argparse
 from collections.abc import Callable
