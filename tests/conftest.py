@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests' tensors are too small to share out
+if not os.environ.get("MDLT_TEST_GPU"):  # only a CPU repeats to the bit; tools/gpu.sh sets it for the GPU's own tests
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"

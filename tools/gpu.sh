@@ -22,7 +22,7 @@ bench() {
 for group in ${@:-tests parts jobs}; do
   case $group in
     tests)
-      "$python" -m pytest -q tests/training/test_gpu.py | tee "$out/tests.txt" || failed=1
+      MDLT_TEST_GPU=1 "$python" -m pytest -q tests/training/test_gpu.py | tee "$out/tests.txt" || failed=1
       ;;
     parts)
       for model in resnet50 vit_base_patch16_224; do

@@ -57,10 +57,11 @@ class Engine:
         self.schedules = [optimizers.create_schedule(o, stage.schedule, stage.steps) for o in self.optimizers.values()]
         self.outside_ddp = list(self.parts.parameters())
         self.weights: list[Tensor] = list(self.objective.head.parameters())
+        self.statistics: list[Tensor] = []  # BatchNorm's, where they aren't frozen
         if model:
-            self.weights += [parameter for parameter in model.parameters() if parameter.requires_grad]
-            moving = [layer for layer in model.modules() if layer.training]  # statistics, where they aren't frozen
-            self.weights += [b for layer in moving for n, b in layer.named_buffers(recurse=False) if "running" in n]
+            moving = [layer for layer in model.modules() if layer.training]
+            self.statistics = [b for layer in moving for n, b in layer.named_buffers(recurse=False) if "running" in n]
+            self.weights += [parameter for parameter in model.parameters() if parameter.requires_grad] + self.statistics
         self.average.start(self.weights)
 
     def refreshing(self, step: int) -> list[Part]:
@@ -95,7 +96,11 @@ class Engine:
         return self.processes.gather(own.unflatten(0, inputs.shape[:2])).flatten(0, 1)
 
     def backward(self, loss: Tensor) -> None:
+        # Activation checkpointing repeats the forward pass, which would move the statistics a second time.
+        before = torch._foreach_mul(self.statistics, 1) if self.statistics else ()
         self.processes.accelerator.backward(loss)
+        if before:
+            torch._foreach_copy_(self.statistics, before)
         if self.processes.count > 1:  # they agree already, but for rounding, which must not add up
             gradients = [parameter.grad for parameter in self.outside_ddp if parameter.grad is not None]
             mean = self.processes.total(torch.cat([g.flatten() for g in gradients])) / self.processes.count

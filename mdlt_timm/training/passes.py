@@ -87,6 +87,7 @@ class Passes:
         Batches are cut the same way for any number of processes, and dealt round them.
         """
         size, processes = self.network.batch_size, self.processes
+        self.network.backbone.eval()  # even if it is: that drops what LeViT and its kin cached from earlier weights
         cuts = [slice(start, start + size) for start in range(0, len(rows), size)][processes.rank :: processes.count]
         requests = [Request(rows[cut], None if keys is None else keys[cut]) for cut in cuts]
         ready = [self.kept.get(request.rows.tobytes()) if keep else None for request in requests]
@@ -100,8 +101,7 @@ class Passes:
                     images = next(fresh)
                     if keep and images.nbytes <= self.room:
                         self.room -= images.nbytes
-                        # A worker's batch lies in shared memory, of which there is little.
-                        self.kept[request.rows.tobytes()] = images.clone() if images.is_shared() else images
+                        self.kept[request.rows.tobytes()] = images.clone()  # out of shared or pinned memory
                 yield cut, self.network.features(images, request.keys)
                 progress.advance(min(len(images) * processes.count, len(rows) - progress.done))
         if processes.any(self.stopping())[0]:

@@ -59,6 +59,9 @@ class Processes:
     def __init__(self, precision: str | None = None) -> None:
         gpu = torch.cuda.is_available() and os.environ.get("ACCELERATE_USE_CPU", "").lower() != "true"
         self.precision = choose_precision(precision, gpu)
+        self.on_node = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        if gpu and self.on_node > (gpus := torch.cuda.device_count()):
+            raise UserError(f"{self.on_node} processes cannot share {gpus} GPUs. Launch at most one for each GPU.")
         AcceleratorState._reset_state()  # it is global, and an earlier run may have had another precision
         self.accelerator = Accelerator(
             cpu=not gpu,  # without it, a launch with no GPU gives unrelated processes that all think they are first
@@ -71,12 +74,12 @@ class Processes:
         self.is_main = self.rank == 0
         if self.count != int(os.environ.get("WORLD_SIZE", 1)):
             raise UserError("the launched processes did not find each other. Launch with accelerate_config.yaml.")
-        self.on_node = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         self.cores = max(1, cores() // self.on_node)
         launched = "ACCELERATE_MIXED_PRECISION" in os.environ or "LOCAL_RANK" in os.environ
         if not gpu and launched and os.environ.get("OMP_NUM_THREADS") == "1":
             torch.set_num_threads(self.cores)  # the launchers' default of one thread starves a CPU run
         torch.backends.cudnn.benchmark = gpu
+        torch.backends.cudnn.allow_tf32 = self.precision != "fp32"
 
     def default_workers(self) -> int:
         """On a CPU the backbone needs the cores some twenty times more than decoding does."""

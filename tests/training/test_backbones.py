@@ -8,7 +8,12 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import mdlt_timm
+from mdlt_timm.config.schema import Augment, Runtime
+from mdlt_timm.data.shards import Shards
 from mdlt_timm.errors import UserError
+from mdlt_timm.training.backbone import Backbone
+from mdlt_timm.training.passes import Network, Passes
+from mdlt_timm.training.processes import Processes
 from tests import tiny
 
 SMALL_VIT = {"depth": 1, "embed_dim": 48, "num_heads": 2}
@@ -79,13 +84,27 @@ def test_lora_trains_adapters_only_and_is_merged(name, size, untouched, tiny_sha
     assert_plain_timm_agrees(tmp_path / "8", tiny_shards.parent / "images")
 
 
-def test_activation_checkpointing_recomputes_and_changes_nothing(tiny_shards, tmp_path):
+def test_a_model_that_caches_in_evaluation_mode_sees_the_weights_that_were_loaded(tiny_shards):
+    shards, backbone = Shards(str(tiny_shards)), Backbone(timm.create_model("levit_128s", img_size=64), 64)
+    passes = Passes(Network(backbone, Processes(), Augment(), trains=False), shards, Runtime())
+    rows, weights = shards.rows("val")[:2], backbone.state_dict()
+    noisy = {name: torch.randn_like(t) if "attention_biases" in name else t for name, t in weights.items()}
+    backbone.load_state_dict({name: t + 1 if name.endswith("bn.weight") else t.clone() for name, t in weights.items()})
+    before = passes.features("val", rows)
+    backbone.load_state_dict(noisy)
+    assert not torch.equal(passes.features("val", rows), before)
+
+
+@pytest.mark.parametrize("batchnorm", ["frozen", "train"])
+def test_activation_checkpointing_recomputes_and_changes_nothing(batchnorm, tiny_shards, tmp_path):
     calls, weights = [], []
     count = torch.nn.modules.module.register_module_forward_pre_hook(lambda *_: calls.append(None))
     try:
         for on in (False, True):
-            tiny.train("erm", data=tiny_shards, out=tmp_path / str(on), runtime__activation_checkpointing=on)
-            weights.append((len(calls), load_file(tmp_path / str(on) / "model/model.safetensors")))
+            settings = {"runtime__activation_checkpointing": on, "model__batchnorm": batchnorm}
+            tiny.train("erm", data=tiny_shards, out=tmp_path / str(on), **settings)
+            exported = load_file(tmp_path / str(on) / "model/model.safetensors")
+            weights.append((len(calls), {name: t for name, t in exported.items() if t.is_floating_point()}))
             calls.clear()
     finally:
         count.remove()

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from mdlt_timm.config.recipes import shipped
+from mdlt_timm.errors import UserError
 from mdlt_timm.methods.base import Head
 from mdlt_timm.runs import RunFolder
 from mdlt_timm.training.backbone import Backbone
@@ -92,3 +93,11 @@ def test_a_skipped_first_step_leaves_sgd_no_momentum(tiny_shards, tmp_path, monk
     engine = saved(tmp_path, -2)["stage"]["engine"]
     assert engine["scaler"]["scale"] == 2.0**16
     assert engine["optimizers"]["model"]["state"] == {}
+
+
+def test_more_processes_than_gpus_are_refused(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    with pytest.raises(UserError, match="4 processes cannot share 2 GPUs"):
+        Processes("bf16")
