@@ -37,6 +37,11 @@ class Bottleneck(PartSettings):
     width: int = Field(256, ge=1, le=65_536)
 
 
+class Cosine(PartSettings):
+    code = "heads:Cosine"
+    scale: float | None = Field(None, gt=0)  # 8 + 2·ln(classes)
+
+
 class MTL(PartSettings):
     code, whole_batch = "heads:MTL", True
     batch_share: float = tunable(0.99, {"choice": [0.5, 0.9, 0.99, 1.0]}, gt=0, le=1)
@@ -209,7 +214,7 @@ class SWAD(PartSettings):
 
 PARTS: dict[str, dict[str, type[PartSettings]]] = {
     "transform": {"unchanged": Unchanged, "mixup": Mixup, "rotation": Rotation},
-    "head": {"linear": Linear, "bottleneck": Bottleneck, "mtl": MTL, "rsc": RSC},
+    "head": {"linear": Linear, "bottleneck": Bottleneck, "cosine": Cosine, "mtl": MTL, "rsc": RSC},
     "loss": {"ce": CrossEntropy, "focal": Focal, "ldam": LDAM, "bsoftmax": BalancedSoftmax, "adjusted": Adjusted},
     "reducer": {"mean": Mean, "reweight": Reweight, "cbloss": EffectiveNumber, "groupdro": GroupDRO},
     "penalties": {"boda": BoDA, "smdg": SMDG, "coral": CORAL, "mmd": MMD, "irm": IRM, "vrex": VREx},

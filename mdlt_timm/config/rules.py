@@ -50,7 +50,8 @@ def _conflict(stage: Stage, before: Stage | None, batch_size: int) -> str | None
     if is_pretext(stage) and not isinstance(stage.average, parts.NoAverage):
         return f"rotation prediction hands on its last weights, so {stage.average.name} would go unused. Keep one."
     on_features = [p.name for p in stage.penalties.values() if isinstance(p, parts.BoDA | parts.SMDG | parts.CORAL)]
-    if stage.trains == "head" and on_features and isinstance(stage.head, parts.Linear | parts.RSC | parts.MTL):
+    fixed = parts.Linear | parts.Cosine | parts.RSC | parts.MTL  # their z is the backbone's
+    if stage.trains == "head" and on_features and isinstance(stage.head, fixed):
         return f"{on_features[0]} shapes the features, which `trains: head` freezes. Keep one."
     if stage.trains == "head" and not isinstance(stage.transform, parts.Unchanged):
         return f"{stage.transform.name} changes images, but `trains: head` works on cached features. Keep one."
@@ -61,7 +62,8 @@ def _conflict(stage: Stage, before: Stage | None, batch_size: int) -> str | None
     if (stage.keep_head or stage.only_if_better) and (before is None or is_pretext(before)):
         return "keep_head and only_if_better need a stage before this one that trains a classifier. Unset them."
     linear = isinstance(stage.head, parts.Linear | parts.RSC)
-    if stage.keep_head and before and (isinstance(before.head, parts.MTL) or not linear):
+    cosines = before and isinstance(before.head, parts.Cosine) and isinstance(stage.head, parts.Cosine)
+    if stage.keep_head and before and (isinstance(before.head, parts.MTL) or not (linear or cosines)):
         return f"a {stage.head.name} head cannot go on from a {before.head.name} head. Set keep_head to false."
     return None
 

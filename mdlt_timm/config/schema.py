@@ -49,7 +49,7 @@ class Model(Settings):
     name: str = "resnet50.tv_in1k"
     pretrained: bool = True
     image_size: int | None = Field(None, ge=8, le=2048)
-    batchnorm: Literal["frozen", "measured", "train"] = "frozen"
+    batchnorm: Literal["frozen", "train"] = "frozen"
     lora: LoRA | None = None
     compile: Literal["none", "kernels", "graphs"] = "none"  # torch.compile for training; graphs adds CUDA graphs
     args: dict[str, Any] = Field(default_factory=dict)  # for timm.create_model
@@ -60,7 +60,8 @@ class Augment(Settings):
     flip: Share = 0.5
     jitter: float = Field(0.3, ge=0, le=0.5)
     greyscale: Share = 0.1
-    trivial: Share = 0.0  # the share of images that also get one operation of TrivialAugment
+    outline: Share = 0.0  # the share of images that become line drawings
+    random_filter: Share = 0.0  # the share that pass through a random convolution
 
 
 class Optimizer(Settings):
@@ -70,6 +71,8 @@ class Optimizer(Settings):
     betas: tuple[Annotated[float, Field(ge=0, lt=1)], Annotated[float, Field(ge=0, lt=1)]] | None = None
     momentum: float = Field(0.9, ge=0, lt=1)
     layer_decay: float | None = Field(None, gt=0, le=1)
+    first_layer_scale: float | None = Field(None, gt=0, le=1)  # layer decay that suits any depth; layer_decay beats it
+    no_batchnorm_scale: float = Field(1.0, gt=0)  # for the rate of a backbone without it, such as a transformer
     head_lr_scale: float = Field(1.0, gt=0)
 
 

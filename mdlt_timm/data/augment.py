@@ -1,15 +1,16 @@
-"""Training augmentation, with torchvision's distributions, as a pure function of one key per image.
+"""Training augmentation as a pure function of one key per image. Its defaults are distributed as torchvision's.
 
-Geometry is done on each image as it is decoded; colour on the whole batch, on the device.
+Geometry is done on each image as it is decoded; colour and style on the whole batch, on the device.
 """
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
-from torchvision.transforms import InterpolationMode, TrivialAugmentWide
 
 from mdlt_timm.config.schema import Augment
 from mdlt_timm.data import draws
@@ -19,16 +20,15 @@ ASPECT = 4 / 3
 LUMA = (0.2989, 0.587, 0.114)
 HUE = 3  # after brightness, contrast and saturation
 CPU_CHUNK_PIXELS = 100_000  # what stays in a core's cache through all the colour steps
-_TRIVIAL = TrivialAugmentWide(interpolation=InterpolationMode.BILINEAR, fill=128)
 
 
 def geometry_draws(keys: np.ndarray) -> list[list[float]]:
-    return draws.uniform(draws.derive(keys, np.array([0])), 5 + 2 * CROP_TRIES).tolist()
+    return draws.uniform(draws.derive(keys, np.array([0])), 3 + 2 * CROP_TRIES).tolist()
 
 
 def crop_box(width: int, height: int, least_area: float, u: list[float]) -> tuple[int, int, int, int]:
     """A box of area share U(least_area, 1) and log-uniform aspect; if none fits, the largest central one that does."""
-    for area_draw, aspect_draw in zip(u[5::2], u[6::2], strict=True):
+    for area_draw, aspect_draw in zip(u[3::2], u[4::2], strict=True):
         area = width * height * (least_area + (1 - least_area) * area_draw)
         aspect = ASPECT ** (2 * aspect_draw - 1)
         w, h = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
@@ -48,10 +48,6 @@ def reframed(image: Image.Image, size: int, settings: Augment, u: list[float]) -
     if settings.crop_area < 1:
         image = image.crop(crop_box(*image.size, settings.crop_area, u))
     image = resized(image, size)
-    if u[3] < settings.trivial:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(int(u[4] * 2**32))
-            image = _TRIVIAL(image.convert("RGB"))
     return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if u[0] < settings.flip else image
 
 
@@ -62,18 +58,18 @@ def colour_draws(keys: np.ndarray, settings: Augment) -> tuple[np.ndarray, np.nd
     return u[:, :4].argsort(1), amounts, u[:, 8] < settings.greyscale
 
 
+def _sent(array: np.ndarray, device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(array)
+    return (tensor.float() if tensor.is_floating_point() else tensor).to(device, non_blocking=True)
+
+
 def recolour(images: Tensor, order: np.ndarray, amounts: np.ndarray, grey: np.ndarray) -> Tensor:
     """Jitter and greyscale [n, 3, S, S] in [0, 1].
 
     Brightness, contrast, saturation and greyscale are all `M·pixel + c·mean luma` with a 3×3 matrix M, so one batched
     product does each image's next change, whichever it is. Only hue needs its own code.
     """
-
-    def sent(array: np.ndarray) -> Tensor:
-        tensor = torch.from_numpy(array)
-        return (tensor.float() if tensor.is_floating_point() else tensor).to(images.device, non_blocking=True)
-
-    luma = np.array(LUMA)
+    sent, luma = partial(_sent, device=images.device), np.array(LUMA)
     factor = np.where(order == HUE, 1, np.take_along_axis(amounts, order, 1)).T[:, :, None, None]
     kind = order.T[:, :, None, None]
     matrices = sent(factor * np.eye(3) + (kind == 2) * (1 - factor) * luma)
@@ -104,6 +100,39 @@ def _turn_hue(pixels: Tensor, turns: Tensor) -> Tensor:
     return torch.addcmul(value[:, None], chroma[:, None], distance.sub_(1).clamp_(0, 1), value=-1)
 
 
+def outline(images: Tensor, u: np.ndarray) -> Tensor:
+    """[n, 3, S, S] → dark lines on white where a pixel has a brighter neighbour. `u` [n, 2] draws their weight."""
+    black, thinness = _sent(u * [4, 1.5] + [2.5, 1], images.device).T[..., None, None, None]
+    grey = images.mean(1, keepdim=True)
+    edges = F.max_pool2d(grey, 3, 1, 1) - grey
+    return (1 - (edges / (black * edges.mean((2, 3), keepdim=True) + 1e-3)).clamp_(max=1) ** thinness).expand_as(images)
+
+
+def random_filter(images: Tensor, u: np.ndarray) -> Tensor:
+    """RandConv (Xu et al. 2021): blend [n, 3, S, S] with a random 3×3 convolution of it. `u` is [n, 82].
+
+    It changes colour and texture and keeps shapes. One batched product serves all n, where a grouped convolution would
+    be tuned anew for each n.
+    """
+    blend = np.sqrt(u[:, -1, None, None])
+    kernels = blend * (2 * u[:, :-1].reshape(-1, 3, 27) - 1) / 3  # of variance 1/27, which keeps the scale
+    kernels[:, range(3), range(4, 27, 9)] += 1 - blend[:, 0]
+    patches = F.unfold(F.pad(images - 0.5, (1, 1, 1, 1), "replicate"), 3)
+    return (_sent(kernels, images.device) @ patches).view_as(images) + 0.5
+
+
+def restyle(images: Tensor, keys: np.ndarray, settings: Augment) -> Tensor:
+    """Give some of [n, 3, S, S] the look of a domain that the data lacks, in place."""
+    styles = (random_filter, settings.random_filter, 82), (outline, settings.outline, 2)
+    for number, (style, chance, count) in enumerate(styles, 2):
+        if chance:
+            u = draws.uniform(draws.derive(keys, np.array([number])), 1 + count)
+            if len(chosen := np.flatnonzero(u[:, 0] < chance)):
+                index = _sent(chosen, images.device)
+                images.index_copy_(0, index, style(images.index_select(0, index), u[chosen, 1:]))
+    return images
+
+
 def to_input(images: Tensor, keys: np.ndarray | None, settings: Augment, mean: Tensor, deviation: Tensor) -> Tensor:
     """uint8 [n, S, S, 3] on the device → normalised [n, 3, S, S], channels-last. No keys, no augmentation."""
     planar = images.permute(0, 3, 1, 2)
@@ -115,5 +144,7 @@ def to_input(images: Tensor, keys: np.ndarray | None, settings: Augment, mean: T
         pixels = planar[chunk].to(torch.float32, memory_format=torch.contiguous_format).div_(255)
         if drawn:
             pixels = recolour(pixels, *(array[chunk] for array in drawn))
+        if keys is not None:
+            pixels = restyle(pixels, keys[chunk], settings)
         result[chunk] = pixels.sub_(mean).div_(deviation)
     return result

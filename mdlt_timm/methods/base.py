@@ -129,6 +129,10 @@ class Head(Part):
         """The head at test time, as `classify` reads it: "weight" [C, F] and "bias" [C]."""
         return {"weight": self.classifier.weight, "bias": self.classifier.bias}
 
+    def start_from(self, folded: dict[str, Tensor]) -> None:
+        """Go on from the head that the stage before selected."""
+        self.classifier.load_state_dict(folded)
+
 
 class Loss(Part):
     slot = "loss"

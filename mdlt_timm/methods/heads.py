@@ -1,5 +1,7 @@
 """Heads other than one linear layer, and what any head becomes at test time."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -32,6 +34,36 @@ class Bottleneck(Head):
             "weight": self.classifier.weight @ self.projection.weight,
             "bias": self.classifier(self.projection.bias),
         }
+
+
+class Cosine(Head):
+    """logits = scale · cos(z, w_c), with no bias (Gidaris and Komodakis 2018).
+
+    Bounded logits cannot outgrow a margin or a logit adjustment by memorising a rare pair. At test time ‖z‖ is replaced
+    by its running mean, which changes no prediction and makes the head linear.
+    """
+
+    norm: Tensor  # 0 until the first step
+
+    def setup(self, task: Task) -> None:
+        classes, self.width = task.counts.shape[1], task.width
+        self.classifier = nn.Linear(task.width, classes, bias=False)
+        self.scale = self.settings.scale or 8 + 2 * math.log(classes)
+        self.register_buffer("norm", torch.zeros(()))
+
+    def forward(self, z: Tensor, batch: Batch) -> Tensor:
+        return self.scale * F.normalize(z) @ F.normalize(self.classifier.weight).T
+
+    def commit(self, out: Outputs) -> None:
+        self.norm.lerp_(out.z.norm(dim=1).mean(), torch.where(self.norm > 0, 0.05, 1.0))
+
+    def fold(self) -> dict[str, Tensor]:
+        weight = self.scale / self.norm.clamp(min=1e-6) * F.normalize(self.classifier.weight)
+        return {"weight": weight, "bias": weight.new_zeros(len(weight))}
+
+    def start_from(self, folded: dict[str, Tensor]) -> None:
+        """At unit length, so that a learning rate turns the classes' vectors alike on any backbone."""
+        self.classifier.load_state_dict({"weight": F.normalize(folded["weight"])})
 
 
 class MTL(Head):

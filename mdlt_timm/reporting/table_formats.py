@@ -38,12 +38,15 @@ def shown(table: Table, value: Estimate | None) -> tuple[str, str]:
     return number(value.mean, form), "" if value.error is None else f" ± {number(value.error, form)}"
 
 
+def markdown_table(table: Table) -> str:
+    head, *body = (f"| {' | '.join(row)} |" for row in _grid(table, _markdown, "**{}**"))
+    return "\n".join([head, "|:--" + "|--:" * (len(table.columns) + 1) + "|", *body])
+
+
 def markdown(tables: list[Table], missing: list[str]) -> str:
     parts = [LEGEND]
     for table in tables:
-        head, *body = (f"| {' | '.join(row)} |" for row in _grid(table, _markdown, "**{}**"))
-        rule = "|:--" + "|--:" * (len(table.columns) + 1) + "|"
-        parts += [f"## {_markdown(table.title)}", "\n".join([head, rule, *body]), *map(_markdown, table.notes)]
+        parts += [f"## {_markdown(table.title)}", markdown_table(table), *map(_markdown, table.notes)]
     if missing:
         parts += ["## Missing runs", "\n".join(f"- {_markdown(run)}" for run in missing)]
     return "\n\n".join(parts) + "\n"

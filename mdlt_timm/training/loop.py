@@ -52,7 +52,7 @@ class StageLoop:
             self.engine.restore(saved["engine"])
         else:
             if self.stage.keep_head:
-                self.engine.objective.head.classifier.load_state_dict(job.head)
+                self.engine.objective.head.start_from(job.head)
             if self.stage.only_if_better:
                 self.keep(None, job.finished[-1]["val"], job.head)
         self.on_device: list[dict[str, Tensor]] = []  # terms not yet fetched, so that a step never waits for the GPU
@@ -172,7 +172,8 @@ class StageLoop:
         series = {name: [each[name] for each in unlogged if name in each] for terms in unlogged for name in terms}
         means = {name: sum(values) / len(values) for name, values in series.items()}
         unlogged.clear()
-        rate = self.engine.optimizers["model"].param_groups[0]["lr"]
+        group = self.engine.optimizers["model"].param_groups[0]
+        rate = group["lr"] / group.get("lr_scale", 1)
         journal.metrics({**self.stamp(), "train": means, "lr": rate})
         self.progress.note = " ".join(f"{name} {value:.3f}" for name, value in means.items() if name != "objective")
         (step, seconds), self.clock = self.clock, (self.place.step, journal.seconds[self.name])

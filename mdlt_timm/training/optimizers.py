@@ -1,5 +1,6 @@
 """timm's optimizers and schedules, from a stage's settings."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 from timm.optim import create_optimizer_v2, get_optimizer_info, list_optimizers, param_groups_layer_decay
 from timm.scheduler import create_scheduler_v2
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from mdlt_timm.config.schema import Optimizer, Schedule
 from mdlt_timm.errors import UserError, unknown
@@ -30,10 +32,18 @@ def check_optimizer(settings: Optimizer) -> None:
 
 
 def backbone_groups(model: nn.Module, settings: Optimizer) -> list[dict[str, Any]]:
+    def decayed(factor: float) -> list[dict[str, Any]]:
+        return param_groups_layer_decay(model, settings.weight_decay, weight_decay_exclude_1d=False, layer_decay=factor)
+
     if settings.layer_decay:
-        decay = {"weight_decay": settings.weight_decay, "weight_decay_exclude_1d": False}
-        return param_groups_layer_decay(model, layer_decay=settings.layer_decay, **decay)
-    return [{"params": [parameter for parameter in model.parameters() if parameter.requires_grad]}]
+        groups = decayed(settings.layer_decay)
+    elif settings.first_layer_scale:
+        depth = max(-math.log2(group["lr_scale"]) for group in decayed(1 / 2))
+        groups = decayed(settings.first_layer_scale ** (1 / max(1, depth)))
+    else:
+        groups = [{"params": [parameter for parameter in model.parameters() if parameter.requires_grad]}]
+    scale = 1 if any(isinstance(layer, _BatchNorm) for layer in model.modules()) else settings.no_batchnorm_scale
+    return [{**group, "lr_scale": scale * group.get("lr_scale", 1)} for group in groups]
 
 
 def create_optimizer(groups: list[dict[str, Any]], settings: Optimizer, fused: bool = True) -> torch.optim.Optimizer:

@@ -63,7 +63,7 @@ def build_network(config: Config, view: View, processes: Processes) -> Network:
     if config.runtime.activation_checkpointing:
         backbone.checkpoint_activations()
     network = Network(backbone, processes, config.augment, trains=True)
-    if (config.model.batchnorm == "measured" or not config.model.pretrained) and backbone.batchnorms():
+    if not config.model.pretrained and backbone.batchnorms():
         backbone.measure_statistics(_sample(config, view, network))
     if config.model.compile != "none":
         backbone.compile_training(graphs=config.model.compile == "graphs")

@@ -74,18 +74,38 @@ def test_the_whole_pipeline_is_distributed_as_torchvisions():
         return min(ks_2samp(a, b).pvalue for a, b in zip(summaries(ours(settings)), summaries(theirs), strict=True))
 
     assert least_p(settings) > 0.001
-    for other in (Augment(jitter=0.2), Augment(flip=0.25), Augment(greyscale=0.25), Augment(trivial=1)):
+    for other in (Augment(jitter=0.2), Augment(flip=0.25), Augment(greyscale=0.25), Augment(outline=0.3)):
         assert least_p(other) < 0.001  # so the comparison can tell
 
 
-def test_an_images_augmentation_depends_on_its_key_alone():
-    pixels = torch.from_numpy(np.stack([np.asarray(photo())] * 6))
-    whole = augment.to_input(pixels, keys(6), Augment(), *PLAIN)
-    torch.testing.assert_close(augment.to_input(pixels[4:], keys(6)[4:], Augment(), *PLAIN), whole[4:])
+@pytest.mark.parametrize("settings", [Augment(), Augment(outline=0.5, random_filter=0.5)])
+def test_an_images_augmentation_depends_on_its_key_alone(settings):
+    pixels = torch.from_numpy(np.stack([np.asarray(photo())] * 12))
+    whole = augment.to_input(pixels, keys(12), settings, *PLAIN)
+    torch.testing.assert_close(augment.to_input(pixels[4:], keys(12)[4:], settings, *PLAIN), whole[4:])
     assert not torch.allclose(whole[4], whole[5])
     assert whole.is_contiguous(memory_format=torch.channels_last)
+    assert torch.equal(augment.to_input(pixels, None, settings, *PLAIN), pixels.permute(0, 3, 1, 2) / 255)
 
-    drawn = augment.geometry_draws(keys(8))
-    first = [augment.reframed(photo(), 16, Augment(trivial=1), u).tobytes() for u in drawn]
-    torch.manual_seed(5)
-    assert [augment.reframed(photo(), 16, Augment(trivial=1), u).tobytes() for u in drawn[::-1]] == first[::-1]
+
+def test_an_outline_is_black_along_an_edge_and_white_elsewhere():
+    images = torch.full((2, 3, 32, 32), 0.8)
+    images[0, :, :, :16] = 0.2
+    expected = torch.ones(2, 3, 32, 32)
+    expected[0, :, :, 15] = 0
+    assert torch.equal(augment.outline(images, draws.uniform(keys(2), 2)), expected)
+
+
+def test_a_random_filter_is_each_images_own_convolution():
+    images, u = torch.rand(4, 3, 9, 9, generator=torch.Generator().manual_seed(0)), draws.uniform(keys(4), 82)
+    for image, drawn, ours in zip(images, torch.tensor(u).float(), augment.random_filter(images, u), strict=True):
+        convolution = torch.nn.Conv2d(3, 3, 3, padding=1, padding_mode="replicate", bias=False)
+        convolution.weight.data = (2 * drawn[:81] - 1).view(3, 3, 3, 3) / 3
+        torch.testing.assert_close(ours, image.lerp(convolution(image - 0.5) + 0.5, drawn[81].sqrt()))
+
+
+def test_each_style_takes_its_share_of_the_images():
+    images = torch.rand(1, 3, 8, 8, generator=torch.Generator().manual_seed(0)).expand(2000, -1, -1, -1)
+    styled = augment.restyle(images.clone(), keys(2000), Augment(outline=0.2, random_filter=0.5))
+    assert (styled[:, 0] == styled[:, 1]).flatten(1).all(1).float().mean() == pytest.approx(0.2, abs=0.03)
+    assert (styled == images).flatten(1).all(1).float().mean() == pytest.approx(0.8 * 0.5, abs=0.03)

@@ -143,3 +143,18 @@ def test_boda_smdg_and_balanced_softmax_add_up():
 
 def test_a_penalty_may_have_the_name_of_a_modules_attribute():
     assert Toy("erm", settings={"penalties.double": {"name": "coral", "weight": 2}}).step(0)["double"] > 0
+
+
+def test_a_cosine_head_trains_on_angles_and_folds_without_changing_a_prediction():
+    toy, norm = Toy("erm", settings={"head": "cosine"}), None
+    for step in range(5):
+        now = toy.backbone(toy.data.inputs[toy.data.draw(step).flatten()]).norm(dim=1).mean().item()
+        norm = now if norm is None else 0.95 * norm + 0.05 * now
+        toy.step(step)
+    rows = toy.data.draw(5).flatten()
+    z, weights = toy.backbone(toy.data.inputs[rows]), toy.head.classifier.weight
+    logits = (8 + 2 * math.log(4)) * F.cosine_similarity(z[:, None], weights, dim=2)
+    folded = classify(toy.head.fold(), z, toy.data.domains[rows])
+    assert torch.equal(folded.argmax(1), logits.argmax(1))
+    assert_close(folded, logits * z.norm(dim=1, keepdim=True) / norm)
+    assert toy.step(5)["loss"] == pytest.approx(F.cross_entropy(logits, toy.data.labels[rows]).item(), abs=1e-5)

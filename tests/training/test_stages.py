@@ -4,14 +4,17 @@ import math
 
 import numpy as np
 import pytest
+import timm
 import torch
 import yaml
 from safetensors.torch import load_file
 
+from mdlt_timm.config.schema import Optimizer
 from mdlt_timm.data.shards import Shards
 from mdlt_timm.runs import RunFolder
 from mdlt_timm.training import checkpoints
 from mdlt_timm.training.engine import Engine
+from mdlt_timm.training.optimizers import backbone_groups
 from tests import tiny
 
 
@@ -138,6 +141,16 @@ def test_layer_decay_moves_early_layers_less(tiny_shards, tmp_path):
     moved = [float((end[name] - start[name]).abs().max()) for name in names]  # Adam's first step is its rate
     assert moved[0] == pytest.approx(1e-2, rel=0.01)
     assert moved[2] == pytest.approx(moved[1] / 2, rel=0.01)
+
+
+@pytest.mark.parametrize(("name", "last"), [("resnet18", 1), ("resnet50", 1), ("vit_tiny_patch16_224", 0.2)])
+def test_the_first_layers_scale_holds_at_any_depth(name, last):
+    with torch.device("meta"):
+        model = timm.create_model(name)
+    settings = Optimizer(first_layer_scale=0.05, no_batchnorm_scale=0.2)
+    scales = sorted(group["lr_scale"] for group in backbone_groups(model, settings))
+    assert len(scales) > 8
+    assert scales == pytest.approx(last * np.geomspace(0.05, 1, len(scales)))
 
 
 def test_140_domains_train_with_defaults_at_the_batch_size_of_eight(tmp_path, steps, mdlt):

@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         preparing = seconds(lambda: mdlt_timm.prepare(source, shards, split_file=table))
         command = ["train", "boda", "--data", shards, "--out", folder.path, *weights]
         command += [f"--{key}={timed[key]}" for key in KEYS[:4]]
-        command += ["--set", f"validate_every={timed['validate-every']}", *args.set]
+        command += ["--set", f"validate_every={timed['validate-every']}", "penalties.coral.weight=1", *args.set]
         command += [f"penalties.boda.{key.replace('-', '_')}={timed[key]}" for key in ("start-step", "refresh-every")]
         total = seconds(lambda: python("-m", "mdlt_timm", *command))
         ours = folder.record()["launches"][-1]["seconds"]

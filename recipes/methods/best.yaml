@@ -1,0 +1,31 @@
+# What to run on your own data, with no tuning. docs/results.md has its accuracy, and the evidence for each part.
+#   mdlt train best --data SHARDS --out RUN
+augment: {outline: 0.25, random_filter: 0.25}
+stages:
+  probe:
+    position: -1
+    trains: head
+    head: cosine
+    loss: adjusted
+    select: last
+  representation:
+    keep_head: true
+    head: cosine
+    loss: {name: adjusted, tau: 1.1}
+    average: ema
+    optimizer: {name: adam, lr: 3.0e-4, weight_decay: 0, first_layer_scale: 0.0625, no_batchnorm_scale: 0.15}
+    schedule: {name: cosine, warmup: 0.1, min_lr: 0}
+  # The backbone has memorised the rare pairs, so τ = 1 no longer undoes the imbalance. This stage drifts towards
+  # overdoing it, and validation says where to stop.
+  classifier:
+    position: 1
+    trains: head
+    keep_head: true
+    only_if_better: true
+    head: cosine
+    loss: {name: adjusted, tau: 1.5}
+defaults:
+  model: {name: vit_small_patch14_dinov2.lvd142m}
+  stages:
+    probe: {steps: 601, validate_every: 600, views: 1, views_per_pair: 16, optimizer: {lr: 2.0e-3}, schedule: cosine}
+    classifier: {steps: 301, validate_every: 50, views: 1, views_per_pair: 16, optimizer: {lr: 1.0e-4}}

@@ -1,0 +1,65 @@
+"""Rewrite the tables of docs/results.md from the run folders of a sweep.
+
+    python tools/results.py RUNS
+
+The table of each of the sweep's data sets replaces what stands between `<!-- NAME -->` and `<!-- end -->`.
+"""
+
+import argparse
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from mdlt_timm.config.recipes import MAIN_STAGE
+from mdlt_timm.reporting.finding import find_entries
+from mdlt_timm.reporting.grouping import Group, Run, bucket, group_runs
+from mdlt_timm.reporting.table_formats import markdown_table
+from mdlt_timm.reporting.tables import Table, accuracy_table, analysed
+
+PAGE = Path(__file__).resolve().parents[1] / "docs/results.md"
+
+
+def after_representation(run: Run) -> float:
+    return next(stage["test"]["mean"] for stage in run.results["stages"] if stage["name"] == MAIN_STAGE)
+
+
+def table_of(group: Group) -> Table:
+    """The papers' table, led by validation and stage 1, and with transferability where it was analysed."""
+    table = accuracy_table(group)
+    table.images = []  # which leaves out bold type: most differences here are too small to deserve it
+    if group.leaves_out:
+        return table
+    before: dict[str, Callable[[Run], float | None]] = {
+        "validation": lambda run: run.results["val"]["mean"],
+        "stage 1": after_representation,
+    }
+    after = {name: partial(analysed, key) for name, key in [("α", "alpha"), ("β", "beta"), ("(β + γ) − α", "gap")]}
+    table.columns = [*before, *table.columns, *after]
+    for row, line in zip(group.rows, table.lines, strict=True):
+        first, last = ([group.estimate(row, value) for value in side.values()] for side in (before, after))
+        line.values = [*first, *line.values, *last]
+    filled = [n for n in range(len(table.columns)) if any(line.values[n] for line in table.lines)]
+    table.columns = [table.columns[n] for n in filled]
+    for line in table.lines:
+        line.values = [line.values[n] for n in filled]
+    return table
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("runs", type=Path, help="the --out of `mdlt sweep accuracy-cpu`")
+    parser.add_argument("--page", type=Path, default=PAGE)
+    args = parser.parse_args()
+    text = args.page.read_text(encoding="utf-8")
+    for name, entries in bucket(find_entries([args.runs]), lambda entry: entry.data).items():
+        for group in group_runs(entries):
+            place = re.search(rf"(?<=<!-- {re.escape(str(name))} -->\n).*?(?=<!-- end -->)", text, re.DOTALL)
+            if not place:
+                raise SystemExit(f"{args.page} has no place for {name}. Add <!-- {name} --> and <!-- end -->.")
+            text = f"{text[: place.start()]}{markdown_table(table_of(group))}\n{text[place.end() :]}"
+    args.page.write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
