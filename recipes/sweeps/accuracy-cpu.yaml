@@ -1,8 +1,7 @@
 # The runs behind docs/results.md, sized for a CPU. That page says how to prepare the shards.
 #   mdlt sweep accuracy-cpu --data SHARDS --out RUNS --seeds 1
 #   mdlt sweep accuracy-cpu --data SHARDS --out RUNS --only pacs-lt
-recipes: resnet18
-set: {model.image_size: 96, batch_size: 12, steps: 301, precision: bf16, runtime.report: false}
+set: {batch_size: 12, steps: 301, precision: bf16, runtime.report: false}
 methods:
   erm:
   crt:
@@ -10,19 +9,71 @@ methods:
   boda:
   best:
 
-  published boda: {recipes: boda, set: {penalties.coral.weight: 1}}
+  # The parts of `best`, left out one at a time.
+  no probe: {recipes: best, set: {stages.probe: null, stages.representation.keep_head: false}}
+  linear head:
+    recipes: best
+    set: {head: linear, stages.probe.head: linear, stages.classifier.head: linear}
+  no adjustment:
+    recipes: best
+    set: {loss: ce, stages.probe.loss: ce, stages.classifier: null}
+  no redrawing: {recipes: best, set: {augment.outline: 0, augment.random_filter: 0}}
+  one rate: {recipes: best, set: {optimizer.first_layer_scale: null, optimizer.lr: 1.0e-4}}
+  no average: {recipes: best, set: {average: live}}
+  swad: {recipes: best, set: {average: swad, validate_every: 30}}
+  lora: {recipes: best, set: {model.lora: {rank: 8}, optimizer.no_batchnorm_scale: 1}}
+
+  # When BoDA helps.
+  boda with coral: {recipes: boda, set: {penalties.coral.weight: 1}}
   T 0.1: {recipes: boda, set: {penalties.boda.temperature: 0.1}}
   T 10: {recipes: boda, set: {penalties.boda.temperature: 10}}
-  weight 0.02: {recipes: boda, set: {penalties.boda.weight: 0.02}}
-  ν 0: {recipes: boda, set: {penalties.boda.nu: 0}}
+  boda-m:
   da: {recipes: [da, crt]}
+  probe then crt: {recipes: [probe, crt]}
+  probe then boda: {recipes: [probe, boda]}
 data:
+  pacs-lt:
+    recipes: resnet18
+    set: {model.image_size: 96, precision: fp32}
+    methods: [crt, smdg, boda, best]
+  pacs-lt-dinov2:
+    shards: pacs-lt
+    set: {model.name: vit_small_patch14_dinov2.lvd142m, model.image_size: 98}
+    methods: [best, lora]
+  office-caltech:
+    recipes: resnet18
+    set: &small {model.image_size: 64}
+    methods: [crt, boda, best]
+  pacs-unseen:
+    shards: pacs-mlt
+    recipes: resnet18
+    set: {model.image_size: 64, data.resplit: 0.1, penalties.boda.refresh_every: 100}
+    holdout: each
+    methods: [erm, smdg, boda with coral, best]
+  ablation:
+    shards: pacs-lt-development
+    recipes: resnet18
+    set: *small
+    methods: [best, no probe, linear head, no adjustment, no redrawing, one rate, no average, swad]
   boda-short:
     shards: pacs-lt-development
-    set: {model.image_size: 64}
-    methods: [crt, boda, da]
+    recipes: resnet18
+    set: *small
+    methods: [crt, boda, boda with coral, T 0.1, T 10, boda-m, da, probe then crt, probe then boda]
   boda-long:
     shards: pacs-lt-development
+    recipes: resnet18
     set: {model.image_size: 64, steps: 1201}
-    methods: [crt, boda, published boda]
+    methods: [crt, boda, boda with coral]
+  digits-balanced: &digits
+    recipes: digits-mlt
+    set:
+      batch_size: 32
+      steps: 601
+      validate_every: 300
+      penalties.boda: {start_step: 120, refresh_every: 120}
+      runtime.report: true
+    methods: [erm, boda]
+  digits-same: *digits
+  digits-opposed: *digits
 seeds: 3
