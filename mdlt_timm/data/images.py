@@ -80,9 +80,10 @@ def _decode(data: bytes, size: int) -> Picture:
         image = image.resize(
             (size, other) if image.width < image.height else (other, size), Image.Resampling.BICUBIC, box
         )
+    if image.format:  # still the file's own object, which keeps its state in `info` and beside it
+        image = image.copy()
     image.info = {}
     if turned := orientation in range(2, 9):
-        image = image.copy()
         image.getexif()[ExifTags.Base.Orientation] = orientation
         image = ImageOps.exif_transpose(image)
     return Picture(image, plain_jpeg and not reduced and not turned, reduced, False, taken)

@@ -134,10 +134,10 @@ def test_coral_and_mmd_keep_their_precision_far_from_the_origin():
 
 
 def test_boda_smdg_and_balanced_softmax_add_up():
-    toy = Toy("boda", "smdg", "bsoftmax")
+    toy = Toy("boda", "smdg", "bsoftmax", settings={"penalties.coral.weight": 0.5})
     terms = [toy.step(step) for step in range(6)][-1]
     assert min(terms.values()) > 0
-    weighted = terms["loss"] + terms["coral"] + 0.1 * terms["boda"] + 0.1 * terms["smdg"]
+    weighted = terms["loss"] + 0.5 * terms["coral"] + 0.1 * terms["boda"] + 0.1 * terms["smdg"]
     assert terms["objective"] == pytest.approx(weighted)
 
 
