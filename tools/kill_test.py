@@ -88,11 +88,13 @@ class Trial:
         self.most_lost = {"with no write under way": 0, "during a write": 0}
         self.reference, self.seconds = RunFolder(folder / "left-alone"), 0.0
         with self.launch(self.reference) as ranks:
-            until(lambda: self.note_time(ranks) or not ranks.running())
+            until(lambda: self.has_ended(ranks))
             require(set(ranks.wait()) == {0}, ranks.output())
 
-    def note_time(self, ranks: Ranks) -> None:
+    def has_ended(self, ranks: Ranks) -> bool:
+        """Also notes the CPU time so far, which cannot be read once the processes are gone."""
         self.seconds = max(self.seconds, cpu_seconds(ranks))
+        return not ranks.running()
 
     def launch(self, run: RunFolder) -> Ranks:
         flags = [f"--set={key}={value}" for key, value in SETTINGS.items()]
