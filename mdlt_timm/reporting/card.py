@@ -7,7 +7,8 @@ import yaml
 
 from mdlt_timm.errors import listing
 from mdlt_timm.evaluation.metrics import SHOTS
-from mdlt_timm.reporting.dataset import CARD, markdown_text
+from mdlt_timm.reporting.dataset import CARD
+from mdlt_timm.reporting.escaping import markdown_text
 from mdlt_timm.reporting.portable import LOCAL_BASE, portable_config
 from mdlt_timm.runs import RunFolder
 from mdlt_timm.system import write_text

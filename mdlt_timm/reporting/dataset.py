@@ -1,7 +1,6 @@
 """Shards as a Hugging Face dataset, with a card."""
 
 import re
-import string
 from pathlib import Path
 
 import yaml
@@ -12,6 +11,7 @@ from mdlt_timm.data.streaming.address import is_url
 from mdlt_timm.data.writing import INFO
 from mdlt_timm.errors import UserError, listing
 from mdlt_timm.progress import Progress
+from mdlt_timm.reporting.escaping import markdown_text
 from mdlt_timm.reporting.hub import HubRepo
 from mdlt_timm.system import sha256
 
@@ -79,8 +79,3 @@ Classes: {listing(map(markdown_text, manifest.classes), 50)}. `{MANIFEST}` has t
 mdlt train boda --data hf://datasets/{name} --out RUN
 ```
 """
-
-
-def markdown_text(name: str) -> str:
-    """A user's name as text: no markup, no link, and no way out of a table's cell."""
-    return "".join(f"\\{c}" if c in string.punctuation else c for c in " ".join(name.split()))

@@ -1,33 +1,15 @@
 """Tables as Markdown, LaTeX and CSV. In each, users' names stay text."""
 
 import io
-import re
 from collections.abc import Callable
 
+from mdlt_timm.reporting.escaping import latex_text, markdown_text
 from mdlt_timm.reporting.grouping import Estimate
 from mdlt_timm.reporting.pages import ABSENT, number
 from mdlt_timm.reporting.tables import Table
 from mdlt_timm.system import write_csv
 
 LEGEND = "Mean ± standard error over seeds; a single seed has no standard error."
-LATEX = str.maketrans(
-    {
-        **{character: f"\\{character}" for character in "&%$#_{}"},
-        **{character: f"{{{character}}}" for character in "[]*"},  # after a row's \\ they would be its arguments
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "±": r"$\pm$",
-        "−": "$-$",
-        "–": "--",
-        "α": r"$\alpha$",
-        "β": r"$\beta$",
-        "γ": r"$\gamma$",
-    }
-)
 
 
 def shown(table: Table, value: Estimate | None) -> tuple[str, str]:
@@ -39,36 +21,36 @@ def shown(table: Table, value: Estimate | None) -> tuple[str, str]:
 
 
 def markdown_table(table: Table) -> str:
-    head, *body = (f"| {' | '.join(row)} |" for row in _grid(table, _markdown, "**{}**"))
+    head, *body = (f"| {' | '.join(row)} |" for row in _grid(table, markdown_text, "**{}**"))
     return "\n".join([head, "|:--" + "|--:" * (len(table.columns) + 1) + "|", *body])
 
 
 def markdown(tables: list[Table], missing: list[str]) -> str:
     parts = [LEGEND]
     for table in tables:
-        parts += [f"## {_markdown(table.title)}", markdown_table(table), *map(_markdown, table.notes)]
+        parts += [f"## {markdown_text(table.title)}", markdown_table(table), *map(markdown_text, table.notes)]
     if missing:
-        parts += ["## Missing runs", "\n".join(f"- {_markdown(run)}" for run in missing)]
+        parts += ["## Missing runs", "\n".join(f"- {markdown_text(run)}" for run in missing)]
     return "\n\n".join(parts) + "\n"
 
 
 def latex(tables: list[Table], missing: list[str]) -> str:
     lines = ["% Needs \\usepackage{booktabs}."]
     for table in tables:
-        head, *body = (" & ".join(row) + r" \\" for row in _grid(table, _latex, "\\textbf{{{}}}"))
+        head, *body = (" & ".join(row) + r" \\" for row in _grid(table, latex_text, "\\textbf{{{}}}"))
         if table.images:
             body.insert(-1, r"\midrule")
         lines += [
             "",
             r"\begin{table}",
             r"\centering",
-            f"\\caption{{{_latex(' '.join([table.title + '.', LEGEND, *table.notes]))}}}",
+            f"\\caption{{{latex_text(' '.join([table.title + '.', LEGEND, *table.notes]))}}}",
             f"\\begin{{tabular}}{{l{'r' * (len(table.columns) + 1)}}}",
             *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
             r"\end{tabular}",
             r"\end{table}",
         ]
-    return "\n".join([*lines, *(f"% Missing: {_latex(run)}" for run in missing)]) + "\n"
+    return "\n".join([*lines, *(f"% Missing: {latex_text(run)}" for run in missing)]) + "\n"
 
 
 def csv(tables: list[Table], missing: list[str]) -> str:
@@ -95,19 +77,7 @@ def _grid(table: Table, escape: Callable[[str], str], bold: str) -> list[list[st
         rows.append([escape(line.label), line.seeds])
         for column, value in enumerate(line.values):
             mean, rest = map(escape, shown(table, value))
-            rows[-1].append((bold.format(mean) if table.is_best(line, column) else mean) + rest)
+            rows[-1].append(f"{bold.format(mean) if table.is_best(line, column) else mean} {rest}".rstrip())
     if table.images:
         rows.append(["test images", "", *(escape(number(count, ",")) for count in table.images)])
     return rows
-
-
-def _one_line(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
-
-
-def _markdown(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~$#]|^[-+]", r"\\\g<0>", _one_line(text))
-
-
-def _latex(text: str) -> str:
-    return _one_line(text).translate(LATEX)
