@@ -1,6 +1,7 @@
 """From the paths that a user names to the runs that belong in tables, and to those that should be there and aren't."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +17,7 @@ class Entry:
     """A run that was found, or that a sweep lists."""
 
     folder: RunFolder
-    place: str  # where it is, starting at the name of the folder that the user gave
+    place: str  # where it is, starting at the name of its sweep or of the folder that the user gave
     sweep: Path | None = None
     method: str | None = None  # this and the rest as the sweep has them
     data: str | None = None
@@ -30,13 +31,22 @@ def find_entries(paths: list[Path]) -> list[Entry]:
     for path in (Path(path).expanduser() for path in paths):
         if not path.is_dir():
             raise UserError(f"{path} is not a folder. Give run folders, or folders that hold them.")
-        found = _search(path, path.resolve().name, set())
+        found = _part_of_sweep(path.resolve()) or _search(path, path.resolve().name, set())
         if not found:
             raise UserError(f"{path} holds no run. Give the --out of `mdlt train` or `mdlt sweep`.")
         for entry in found:
             entries.setdefault((entry.folder.path.resolve(), entry.method), entry)
     listed = {path for path, method in entries if method is not None}
     return [entry for (path, method), entry in entries.items() if method is not None or path not in listed]
+
+
+def _part_of_sweep(path: Path) -> list[Entry]:
+    """The final jobs below a folder inside a sweep, such as a data set's. Its trials lie beside them."""
+    for above in path.parents:
+        if (above / SWEEP_FILE).is_file():
+            with suppress(UserError):  # a file of that name, in a folder that the user did not give, may be anything
+                return [entry for entry in _final_jobs(above, above.name) if path in entry.folder.path.parents]
+    return []
 
 
 def _search(path: Path, place: str, seen: set[Path]) -> list[Entry]:

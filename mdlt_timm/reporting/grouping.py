@@ -136,6 +136,11 @@ def mean_accuracy(run: Run) -> float:
 
 def group_runs(entries: list[Entry]) -> list[Group]:
     runs = [Run(entry) for entry in entries if entry.folder.finished]
+    for same in bucket(runs, lambda run: _key(run.task)).values():
+        listed = {(run.entry.sweep, run.entry.data) for run in same}
+        if len(listed) > len(dict(listed)):  # one sweep has these shards under several names, as for two backbones
+            for run in same:
+                run.task["data set"] = run.data_name
     groups = [_group(same, entries) for same in bucket(runs, lambda run: _key(run.task)).values()]
     for namesakes in bucket(groups, lambda group: group.title).values():
         tasks = [group.runs[0].task for group in namesakes]

@@ -156,6 +156,28 @@ def test_a_sweep_counts_only_final_jobs_and_names_the_missing(make, report, tmp_
         assert "erm on toy without day, seed 1" in text and "erm on toy without night, seed 0" in text
 
 
+def test_a_folder_inside_a_sweep_brings_no_trial_into_the_tables(make, mdlt, tmp_path):
+    make("a/chosen", mean=60), make("a/loser", mean=99, config={LR: 0.1}), make("b/crt", "crt")
+    jobs = [("a/chosen", "final", "erm", [], 0), ("a/loser", "search", "erm", [], 0), ("b/crt", "final", "crt", [], 0)]
+    sweep(tmp_path, *jobs, ("a/never", "final", "erm", [], 1))
+    status, out, _ = mdlt("report", tmp_path / "runs" / "a", "--out", tmp_path / "out")
+    assert (status, re.findall(r"^\| (erm|crt).*?\| 1 \| (\S+)", out, re.MULTILINE)) == (0, [("erm", "60.0")])
+    assert "erm on toy, seed 1" in out
+    assert len(find_runs([tmp_path / "runs" / "a" / "loser"])) == 1  # asked for by name
+    (tmp_path / "runs" / "sweep.json").write_text('{"program": "another tool"}')
+    assert len(find_runs([tmp_path / "runs" / "a"])) == 2
+
+
+def test_a_sweeps_data_sets_keep_their_own_tables_on_the_same_shards(make, report, tmp_path):
+    make("small", mean=60), make("large", mean=80, config={"model.name": "resnet152"})
+    job = {"phase": "final", "method": "erm", "holdout": [], "seed": 0}
+    jobs = [{**job, "path": name, "data": name} for name in ("small", "large")]
+    (tmp_path / "runs" / "sweep.json").write_text(json.dumps({"format_version": 1, "jobs": jobs}))
+    rows = report()
+    assert column(rows, "average", "small: test accuracy, %") == {"erm": (60, None, 1)}
+    assert column(rows, "average", "large: test accuracy, %") == {"erm": (80, None, 1)}
+
+
 def test_thinned_seeds_of_a_sweep_make_a_curve(make, report, tmp_path):
     jobs = []
     for ratio, seed in [(0.6, 0), (0.6, 1), (0.2, 0), (0.2, 1)]:
