@@ -15,7 +15,9 @@ def check_combinations(config: Config) -> None:
     if before and is_pretext(before):
         raise UserError("the last stage predicts rotations, not classes. Add a stage after it.")
     if config.data.resplit and not config.data.holdout:
-        raise UserError("this protocol tests on a held-out domain. Name it with --holdout DOMAIN.")
+        raise UserError(
+            "this protocol tests on a held-out domain. Name it with --holdout DOMAIN, or a sweep's holdout."
+        )
 
 
 def is_pretext(stage: Stage) -> bool:

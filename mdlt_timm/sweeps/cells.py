@@ -12,11 +12,12 @@ from typing import Any
 from mdlt_timm.config import own
 from mdlt_timm.config.load import load_config
 from mdlt_timm.config.recipes import MAIN_STAGE, combine, flatten
+from mdlt_timm.config.rules import check_domains
 from mdlt_timm.config.schema import Config
 from mdlt_timm.errors import UserError, listing, unknown
 from mdlt_timm.sweeps import search
 from mdlt_timm.sweeps.places import Place
-from mdlt_timm.sweeps.schema import Data, Sweep, full
+from mdlt_timm.sweeps.schema import Data, Sweep, leaves
 from mdlt_timm.system import sha256
 
 # The sweep sets these itself.
@@ -47,7 +48,10 @@ class Cell:
 
 def expand(sweep: Sweep, places: Mapping[str, Place], flags: Mapping[str, Any], *, whole: bool = True) -> list[Cell]:
     """`flags` beat the file. Unless the sweep is `whole`, a key may be meant for a method that was left out."""
-    flags = {full(key): value for key, value in flags.items()}
+    flags = leaves(flags)
+    for key in sweep.search.ranges:
+        if key in RESERVED or key.startswith("data."):
+            raise UserError(f"a search over {key} would choose an easy task, not a good setting. Use a grid, or seeds.")
     cells: list[Cell] = []
     used: set[str] = set()
     for data_name, data in sweep.data.items():
@@ -79,17 +83,21 @@ def _cells(
         return kept
 
     fixed = fitting(sweep.set | data.set) | method.set | fitting(flags)
-    grid = {key: values for key, values in (fitting(sweep.grid | data.grid) | method.grid).items() if key not in flags}
-    grid = {key: values for key, values in grid.items() if key in method.grid or key not in method.set}
+    grid: dict[str, list[Any]] = {}
+    for given, axes in ((sweep.set, fitting(sweep.grid)), (data.set, fitting(data.grid)), (method.set, method.grid)):
+        grid = {key: values for key, values in grid.items() if key not in given} | axes
+    grid = {key: values for key, values in grid.items() if key not in flags}
     for key in RESERVED.keys() & (fixed | grid).keys():
         raise UserError(f"a sweep sets {key} itself. Use {RESERVED[key]}.")
+    if "runtime.push" in fixed:
+        raise UserError("every run would replace the last in that repository. Use `mdlt push` on the one you choose.")
     holdouts = _holdouts(data, place)
     for values in itertools.product(*grid.values()):
         point = dict(zip(grid, values, strict=True))
         # Other data is another table, or another point of a curve, for the same method.
         of_method = _label({key: value for key, value in point.items() if not key.startswith("data.")})
         name = f"{method_name} ({of_method})" if of_method else method_name
-        trials = list(_trials(sweep, recipes, fixed | point, holdouts[0], place, used))
+        trials = list(_trials(sweep, recipes, fixed | point, max(holdouts, key=len), place, used))
         for holdout in holdouts:
             steps = (data_name, method_name, _label(point), holdout and f"without-{'+'.join(holdout)}")
             folder = "/".join(re.sub(r"[^\w.=+,-]+|^\.", "_", step.replace(", ", ",")) for step in steps if step)
@@ -108,6 +116,7 @@ def _has(stages: dict[str, Any], key: str) -> bool:
 
 def _label(point: dict[str, Any]) -> str:
     """`nu=0.5, lr=0.001`: each key's last word, or its last two where that is not enough."""
+    point = flatten(point) if point else {}
     ends = Counter(key.rpartition(".")[2] for key in point)
     words = {key: key.split(".")[-1 if ends[key.rpartition(".")[2]] == 1 else -2 :] for key in point}
     shown = {key: value.rpartition(":")[2] if own.is_own(value) else value for key, value in point.items()}
@@ -126,9 +135,10 @@ def _trials(
     sweep: Sweep, recipes: list[str], fixed: dict[str, Any], holdout: list[str], place: Place, used: set[str]
 ) -> Iterator[Setting]:
     config = load_config(recipes, {**fixed, "data.holdout": holdout})
+    check_domains(config, min(len(place.domains) - len(holdout), config.domains_per_batch))
     used.update(flatten(config.model_dump()))
     yield _setting(config, fixed, place)
-    searched = search.ranges(config, recipes, fixed, sweep.search.ranges) if sweep.search.trials > 1 else {}
+    searched = search.ranges(config, recipes, leaves(fixed), sweep.search.ranges) if sweep.search.trials > 1 else {}
     for trial in range(1, sweep.search.trials if searched else 1):
         overrides = fixed | search.draw(searched, trial)
         yield _setting(load_config(recipes, {**overrides, "data.holdout": holdout}), overrides, place)
@@ -145,9 +155,9 @@ def _setting(config: Config, overrides: dict[str, Any], place: Place) -> Setting
 def _digest(config: Config, stages: list[str], place: Place, *, given_only: bool) -> str:
     apart: Any = {"name": True, "runtime": True, "seed": True, "data": {"location", "holdout"}}
     tree = config.model_dump(mode="json", exclude=apart, exclude_unset=given_only)
-    leaves = flatten({**tree, "stages": {name: tree["stages"][name] for name in stages}})
-    for key, value in leaves.items():
+    flat = flatten({**tree, "stages": {name: tree["stages"][name] for name in stages}})
+    for key, value in flat.items():
         if own.is_own(value):
             file, attribute = own.split(value)
-            leaves[key] = [sha256(file), attribute]
-    return hashlib.sha256(json.dumps([place.fingerprint, stages, leaves], sort_keys=True).encode()).hexdigest()[:16]
+            flat[key] = [sha256(file), attribute]
+    return hashlib.sha256(json.dumps([place.fingerprint, stages, flat], sort_keys=True).encode()).hexdigest()[:16]

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from mdlt_timm.config.recipes import MAIN_STAGE
+from mdlt_timm.config.recipes import MAIN_STAGE, parse
 from mdlt_timm.runs import RunFolder
 from mdlt_timm.sweeps.cells import Cell, Setting
 from mdlt_timm.sweeps.schema import full
@@ -59,7 +59,8 @@ def _short(key: str) -> str:
 def _text(value: Any) -> str:
     """As `--set` reads it back, on one line."""
     text = yaml.safe_dump([value], default_flow_style=True, width=float("inf")).strip()[1:-1]
-    return json.dumps(value) if "\n" in text else text
+    # PyYAML leaves a name such as 12E4 bare, which recipes read as a number.
+    return json.dumps(value, ensure_ascii=False) if "\n" in text or parse(text, "a setting") != value else text
 
 
 def first_jobs(cells: list[Cell], seeds: list[int], out: Path) -> list[Job]:

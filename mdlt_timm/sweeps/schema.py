@@ -1,6 +1,6 @@
 """The sweep file. docs/sweeps.md describes its keys."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -25,11 +25,17 @@ def full(key: str) -> str:
     return f"stages.{recipes.MAIN_STAGE}.{key}" if key.partition(".")[0] in recipes.SHORTHANDS else key
 
 
+def leaves(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """By full key, so that `optimizer: {lr: 1}` and `optimizer.lr: 1` are one setting."""
+    return {full(key): value for key, value in recipes.flatten(dict(settings)).items()} if settings else {}
+
+
 Names = Annotated[list[str], BeforeValidator(_listed)]
+Exponent = Annotated[float, Field(ge=-30, le=30)]
 
 
 class Range(Settings):
-    log10: tuple[float, float] | None = None
+    log10: tuple[Exponent, Exponent] | None = None
     uniform: tuple[float, float] | None = None
     choice: list[Any] | None = Field(None, min_length=1)
 
@@ -56,7 +62,9 @@ class Layer(Settings):
 class Data(Layer):
     shards: str | None = None  # the name by which --data finds them; by default the data set's own
     location: str | None = None
-    holdout: Literal["each"] | list[Names] = Field(default_factory=list)
+    holdout: Literal["each"] | Annotated[list[Names], BeforeValidator(_listed)] = Field(
+        default_factory=list, union_mode="left_to_right"
+    )
     methods: Names | None = None  # only these
 
 
@@ -129,12 +137,13 @@ def load_sweep(name: str, *, seeds: int | None = None, trials: int | None = None
 
 def _anchor(layer: Layer, folder: Path) -> None:
     def anchored(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: anchored(item) for key, item in value.items()}
         return str(folder / value) if own.is_own(value) else value
 
     shipped = recipes.shipped()
     layer.recipes = [x if x.casefold() in shipped else str(recipes.find(x, folder)) for x in layer.recipes]
-    flat = recipes.flatten(layer.set) if layer.set else {}
-    layer.set = {full(key): anchored(value) for key, value in flat.items()}
+    layer.set = leaves(anchored(layer.set))
     layer.grid = {full(key): [anchored(value) for value in values] for key, values in layer.grid.items()}
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from mdlt_timm.config.load import checked
 from mdlt_timm.config.recipes import MAIN_STAGE, find, flatten, layers_of
 from mdlt_timm.config.schema import Config
 from mdlt_timm.sweeps.schema import Range
@@ -33,7 +34,8 @@ def ranges(
 def _declared(settings: BaseModel, prefix: str) -> Iterator[tuple[str, Range]]:
     for name, field in type(settings).model_fields.items():
         if isinstance(field.json_schema_extra, dict) and "search" in field.json_schema_extra:
-            yield prefix + name, Range.model_validate(field.json_schema_extra["search"])
+            where = f"the range that `tunable` gives {name}"
+            yield prefix + name, checked(Range, field.json_schema_extra["search"], f"{where}.")
 
 
 def draw(searched: Mapping[str, Range], trial: int) -> dict[str, Any]:

@@ -16,7 +16,8 @@ from mdlt_timm.sweeps.schema import load_sweep
 @pytest.fixture
 def printed(mdlt, tmp_path, tiny_shards):
     def run(sweep, *flags, data=(tiny_shards,)):
-        (tmp_path / "sweep.yaml").write_text(yaml.safe_dump(sweep, sort_keys=False))
+        text = sweep if isinstance(sweep, str) else yaml.safe_dump(sweep, sort_keys=False)
+        (tmp_path / "sweep.yaml").write_text(text)
         places = ["--data", *data] if data else []
         return mdlt("sweep", tmp_path / "sweep.yaml", "--out", tmp_path / "runs", *places, *flags, "--print")
 
@@ -53,7 +54,7 @@ def stage(config):
 def test_every_shipped_sweep_expands_into_valid_configurations(name, tmp_path):
     assert shipped(["sweeps"])[name].read_text().startswith("# ")
     sweep = load_sweep(name, trials=2)
-    cells = expand(sweep, {key: Place("shards", ["a", "b"], x.shards or key, key) for key, x in sweep.data.items()}, {})
+    cells = expand(sweep, {key: Place("shards", [*"abc"], x.shards or key, key) for key, x in sweep.data.items()}, {})
     jobs = first_jobs(cells, sweep.seeds, tmp_path)
     assert {cell.method for cell in cells} == sweep.methods.keys()
     assert {cell.data for cell in cells} == sweep.data.keys()
@@ -92,8 +93,8 @@ def test_a_grid_over_the_data_keeps_the_methods_name(configs):
 
 
 def test_names_survive_the_shell(configs):
-    names = ["it's $(true); #1", "007", "../up", "two\nlines: ü"]
-    found = configs({"methods": {name: {"recipes": "erm"} for name in names}})
+    names = ["it's $(true); #1", "007", "../up", "two\nlines: ü", "12E4"]
+    found = configs(json.dumps({"methods": {name: {"recipes": "erm"} for name in names}}))
     assert [config.name for config in found.values()] == names
     assert all(".." not in path.split("/") for path in found)
 
@@ -114,6 +115,33 @@ def test_a_search_draws_from_the_ranges_and_spares_what_defines_the_method(confi
     }
     assert {x.batch_size for x in da[1:]} == {8, 16}
     assert configs(sweep) == found
+
+
+def test_a_search_spares_a_setting_that_is_given_as_a_mapping(configs):
+    sweep = {"methods": "erm", "search": {"trials": 3}}
+    by_flag = configs(sweep, "--set", "optimizer={lr: 0.5}")
+    by_grid = configs({**sweep, "grid": {"optimizer": [{"lr": 0.5}]}})
+    assert [stage(x).optimizer.lr for x in (*by_flag.values(), *by_grid.values())] == [0.5] * 6
+
+
+def test_a_data_sets_setting_beats_the_tops_grid(configs):
+    data = {"a": {"shards": "tiny"}, "b": {"shards": "tiny", "set": {"dropout": 0.3}, "holdout": "day"}}
+    found = configs({"methods": "erm", "grid": {"dropout": [0.1, 0.2]}, "data": data})
+    assert [(stage(x).dropout, x.data.holdout) for x in found.values()] == [(0.1, []), (0.2, []), (0.3, ["day"])]
+
+
+def test_an_own_part_in_a_grid_lies_beside_the_file_and_its_range_is_checked(printed, tmp_path):
+    (tmp_path / "mine.py").write_text("""
+from mdlt_timm.methods import Reducer, tunable
+class Mine(Reducer):
+    class Settings(Reducer.Settings):
+        rate: float = tunable(0.5, {"unifrom": [0, 1]})
+""")
+    sweep = {"methods": "erm", "grid": {"reducer": [{"name": "mine.py:Mine", "rate": 1}]}}
+    status, out, _ = printed(sweep)
+    assert status == 0 and "/erm/name=Mine,rate=1/seed-0 " in out
+    status, _, error = printed(sweep, "--trials", 2)
+    assert status == 1 and "`tunable` gives rate" in error and "Did you mean 'uniform'" in error
 
 
 def test_waves_hold_only_independent_jobs(printed):
@@ -148,6 +176,10 @@ def test_shards_are_found_by_name_under_a_folder_or_beside_the_file(configs, tin
         ({"methods": "erm", "set": {"penalties.boda.nu": 1}}, "no method of this sweep has"),
         ({"methods": "erm", "search": {"trials": 2, "ranges": {"lr": {"log10": [-3, -2]}}}}, "no method of this sweep"),
         ({"methods": "erm", "search": {"ranges": {"optimizer.lr": {}}}}, "one of log10"),
+        ({"methods": "erm", "search": {"ranges": {"steps": {"log10": [100, 1000]}}}}, "less than or equal to 30"),
+        ({"methods": "erm", "search": {"ranges": {"data.thin.ratio": {"uniform": [0, 1]}}}}, "an easy task"),
+        ({"methods": "erm", "set": {"runtime.push": "ada/m"}}, "Use `mdlt push`"),
+        ({"methods": "boda", "data": {"a": {"holdout": ["day", ["day", "dusk"]]}}}, "compares domains"),
         ({"methods": "erm", "grid": {"seed": [1, 2]}}, "Use seeds"),
         ({"methods": "erm", "grid": {"dropout": [0.1, 0.1]}}, "share the folder"),
         ({"methods": "erm", "data": {"a": {"holdout": ["nite"]}}}, "Did you mean 'night'"),
