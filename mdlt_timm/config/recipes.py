@@ -207,6 +207,10 @@ def _refuse_idle_nulls(layer: Tree, pinned: Tree) -> None:
             )
 
 
+def _names_a_part(key: str, value: Any) -> bool:
+    return isinstance(value, str) and key.removesuffix(".name").rpartition(".")[2] in SLOTS
+
+
 def _pruned(tree: Any) -> Any:
     if not isinstance(tree, dict):
         return tree
@@ -231,7 +235,9 @@ def combine(recipes: Sequence[str], overrides: Mapping[str, Any], inherited: Tre
         raise UserError(f"{' '.join(recipes)} names no method. Add one, as in `mdlt train boda {' '.join(recipes)}`.")
 
     pinned: Tree = {"stages": {}}
-    flags = [_spelled_out(layer, Path.cwd()) for layer in nest(overrides)]
+    # A part that is named starts afresh, which would wipe the settings that were given for it before its name.
+    ordered = dict(sorted(overrides.items(), key=lambda item: not _names_a_part(*item)))
+    flags = [_spelled_out(layer, Path.cwd()) for layer in nest(ordered)]
     for layer in [*ranked.pop("pinned"), {"name": "+".join(dict.fromkeys(names))}]:
         _refuse_idle_nulls(layer, pinned)
         pinned = merge(pinned, layer)

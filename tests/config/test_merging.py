@@ -156,3 +156,9 @@ def test_arguments_for_timm_keep_their_types():
 
 def test_one_held_out_domain_needs_no_list():
     assert load_config(["erm"], {"data": "shards", "data.holdout": 12}).data.holdout == ["12"]
+
+
+@pytest.mark.parametrize("key", ["loss", "loss.name"])
+def test_a_flag_for_a_parts_setting_may_come_before_the_flag_that_names_the_part(key):
+    loss = load_config(["ldam"], {"loss.gamma": 5, key: "focal"}).stages[MAIN_STAGE].loss
+    assert (loss.name, loss.gamma) == ("focal", 5)
