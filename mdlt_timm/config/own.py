@@ -1,6 +1,7 @@
 """Parts from a user's own file, named `FILE.py:Class`. Importing one runs it, so only `train` and `sweep` do."""
 
 import importlib.util
+import inspect
 import sys
 import traceback
 from functools import cache
@@ -41,6 +42,15 @@ def own_class(name: str) -> Any:
             f"the settings of {attribute} in {file.name} lack what its slot needs. "
             f"Begin them with `class Settings({part.__base__.__name__}.Settings):`."
         )
+    if getattr(part.forward, "__isabstractmethod__", False):
+        raise UserError(f"{attribute} in {file.name} has no `forward`. Write one, as docs/extending.md shows.")
+    try:
+        inspect.signature(part).bind("settings", "task")
+    except TypeError:
+        raise UserError(
+            f"{attribute} in {file.name} has an `__init__` of its own. Make its state in `setup(self, task)`, and put "
+            "its arguments in its `Settings`."
+        ) from None
     return part
 
 

@@ -7,6 +7,7 @@ A part's state lives in buffers. `forward` never changes it: `commit` does, once
 come from torch's global generator or `batch.random`; both are seeded by the step, alike on every process.
 """
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Protocol
@@ -137,9 +138,9 @@ class Head(Part):
 class Loss(Part):
     slot = "loss"
 
+    @abstractmethod
     def forward(self, logits: Tensor, labels: Tensor, domains: Tensor) -> Tensor:
         """[B]"""
-        raise NotImplementedError
 
 
 class Reducer(Part):
@@ -163,9 +164,9 @@ class Penalty(Part):
         """None while the penalty is off."""
         return self.settings.weight if step >= self.settings.first_step() else None
 
+    @abstractmethod
     def forward(self, out: Outputs) -> Tensor:
         """The unweighted term."""
-        raise NotImplementedError
 
 
 class Average(Part):

@@ -154,7 +154,9 @@ class Squared(BoDA):
     [
         ("loss", "class Mien(Loss): pass", "Did you mean 'Mien'"),
         ("loss", "class Mine(torch.nn.Module): pass", "is not a part"),
-        ("loss", "class Mine(Penalty): pass", "belongs under `penalties`"),
+        ("loss", "class Mine(Reducer): pass", "belongs under `reducer`"),
+        ("loss", "class Mine(Loss): pass", "has no `forward`"),
+        ("reducer", "class Mine(Reducer):\n def __init__(self, rate=1): pass", r"in `setup\(self, task\)`"),
         ("loss", "class Mine(Loss)", r"SyntaxError: .*line 3"),
         ("loss", "\nimport absent", "at line 4 with ModuleNotFoundError"),
         ("loss", "class Mine(Loss):\n class Settings(Loss.Settings):\n  rate = 1", "at line 4 .*annotat"),
@@ -164,7 +166,7 @@ class Squared(BoDA):
         ("penalties.p", "class Mine(Penalty):\n def forward(self, out): return 0.0", "returned a float"),
         (
             "penalties.p",
-            "class Mine(Penalty):\n class Settings(Penalty.Settings):\n  smallest_batch = 99",
+            "class Mine(Penalty):\n forward = print\n class Settings(Penalty.Settings):\n  smallest_batch = 99",
             "needs at least 99 images",
         ),
     ],
