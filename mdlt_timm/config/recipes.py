@@ -4,6 +4,7 @@ import os
 import re
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -60,6 +61,10 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+class _Dumper(yaml.SafeDumper):
+    """Quotes the names that `_Loader` would take for numbers."""
+
+
 def _plain(loader: yaml.SafeLoader, node: Any) -> Any:
     text = loader.construct_scalar(node)
     if re.fullmatch(r"0|-?[1-9][0-9]*", text):
@@ -70,7 +75,12 @@ def _plain(loader: yaml.SafeLoader, node: Any) -> Any:
 for _tag in ("int", "bool", "timestamp"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _plain)
 # PyYAML takes `1e-4` for text, and no schema would mend that in `model.args`.
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"-?\d+(\.\d*)?[eE][-+]?\d+$"), list("-0123456789"))
+for _kind in (_Loader, _Dumper):
+    _kind.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"-?\d+(\.\d*)?[eE][-+]?\d+$"), "-0123456789")
+
+
+def dump(tree: Any, **style: Any) -> str:
+    return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True, **style)
 
 
 def parse(text: str | bytes, source: object) -> Any:
@@ -207,6 +217,16 @@ def _refuse_idle_nulls(layer: Tree, pinned: Tree) -> None:
             )
 
 
+def _refuse_replaced(methods: dict[str, Tree], pinned: Tree) -> None:
+    """A method of which later ones leave nothing would still be in the run's name."""
+    kept = flatten(pinned)
+    for name, tree in methods.items():
+        own_keys = flatten(tree)
+        slots = {path.split(".")[2] if re.match(r"stages\.[^.]+\.", path) else path for path in own_keys}
+        if slots <= set(SLOTS) and all(kept.get(path) != value for path, value in own_keys.items()):
+            raise UserError(f"a later recipe replaces {name}'s {min(slots)}, and a stage has only one. Drop either.")
+
+
 def _names_a_part(key: str, value: Any) -> bool:
     return isinstance(value, str) and key.removesuffix(".name").rpartition(".")[2] in SLOTS
 
@@ -220,7 +240,8 @@ def _pruned(tree: Any) -> Any:
 def combine(recipes: Sequence[str], overrides: Mapping[str, Any], inherited: Tree | None = None) -> Tree:
     """Merge recipes and dotted overrides. Lowest first: defaults, `inherited`, protocols, pins, overrides."""
     ranked: dict[str, list[Tree]] = {"defaults": [], "inherited": [inherited or {}], "protocol": [], "pinned": []}
-    names, fallback = [], None
+    methods: dict[str, Tree] = {}
+    fallback = None
     for recipe in recipes:
         file = find(recipe)
         layers = list(layers_of(file))
@@ -228,19 +249,21 @@ def combine(recipes: Sequence[str], overrides: Mapping[str, Any], inherited: Tre
             ranked[rank].append(layer)
             fallback = layer.pop("method_if_none", fallback)
         if any(layer.is_method for layer in layers):
-            names.append(str(layers[-1].tree.pop("name", None) or file.stem))
-    if not names and fallback and str(fallback) not in recipes:
+            name = str(layers[-1].tree.pop("name", None) or file.stem)
+            methods[name] = reduce(merge, (layer.tree for layer in layers if layer.rank == "pinned"))
+    if not methods and fallback and str(fallback) not in recipes:
         return combine([str(fallback), *recipes], overrides, inherited)
-    if not names:
+    if not methods:
         raise UserError(f"{' '.join(recipes)} names no method. Add one, as in `mdlt train boda {' '.join(recipes)}`.")
 
     pinned: Tree = {"stages": {}}
     # A part that is named starts afresh, which would wipe the settings that were given for it before its name.
     ordered = dict(sorted(overrides.items(), key=lambda item: not _names_a_part(*item)))
     flags = [_spelled_out(layer, Path.cwd()) for layer in nest(ordered)]
-    for layer in [*ranked.pop("pinned"), {"name": "+".join(dict.fromkeys(names))}]:
+    for layer in [*ranked.pop("pinned"), {"name": "+".join(methods)}]:
         _refuse_idle_nulls(layer, pinned)
         pinned = merge(pinned, layer)
+    _refuse_replaced(methods, pinned)
     for layer in flags:
         _refuse_idle_nulls(layer, pinned)
         for name, stage in layer.get("stages", {}).items():

@@ -5,6 +5,7 @@ from typing import Any
 
 import yaml
 
+from mdlt_timm.config.recipes import dump
 from mdlt_timm.errors import listing
 from mdlt_timm.evaluation.metrics import SHOTS
 from mdlt_timm.reporting.dataset import CARD
@@ -152,7 +153,7 @@ def _recipe(config: dict[str, Any]) -> str:
     general = {key: config[key] for key in ("seed", "batch_size", "precision", "augment")}
     model = {key: config["model"][key] for key in ("image_size", "batchnorm", "lora")}
     settings = _public({**general, "model": model, "stages": config["stages"]})
-    return f"```yaml\n{yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, width=120)}```"
+    return f"```yaml\n{dump(settings, default_flow_style=None, width=120)}```"
 
 
 def _public(tree: dict[str, Any]) -> dict[str, Any]:

@@ -5,9 +5,7 @@ import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import yaml
-
-from mdlt_timm.config.recipes import flatten
+from mdlt_timm.config.recipes import dump, flatten
 from mdlt_timm.errors import UserError, listing
 from mdlt_timm.progress import say
 from mdlt_timm.reporting.card import SOURCE, card
@@ -88,7 +86,7 @@ def _resumable_files(folder: RunFolder, scratch: Path) -> Files:
         raise UserError(f"{folder.path} has no checkpoint yet. Stop the run with Ctrl-C, which saves one, or wait.")
     files: dict[Path, Path | bytes] = {
         numbered[-1]: Path(shutil.copy(numbered[-1], scratch)),  # a live run would delete it during a long upload
-        folder.config_file: yaml.safe_dump(config, sort_keys=False, allow_unicode=True).encode(),
+        folder.config_file: dump(config).encode(),
         folder.record_file: folder.record_file.read_bytes(),
     }
     kept = [*map(folder.stage_model, config["stages"]), *(folder.parts / name for name in folder.record()["parts"])]

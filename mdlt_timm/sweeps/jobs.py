@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from mdlt_timm.config.recipes import MAIN_STAGE, parse
+from mdlt_timm.config.recipes import MAIN_STAGE, dump
 from mdlt_timm.runs import RunFolder
 from mdlt_timm.sweeps.cells import Cell, Setting
 from mdlt_timm.sweeps.schema import full
@@ -58,9 +56,8 @@ def _short(key: str) -> str:
 
 def _text(value: Any) -> str:
     """As `--set` reads it back, on one line."""
-    text = yaml.safe_dump([value], default_flow_style=True, width=float("inf")).strip()[1:-1]
-    # PyYAML leaves a name such as 12E4 bare, which recipes read as a number.
-    return json.dumps(value, ensure_ascii=False) if "\n" in text or parse(text, "a setting") != value else text
+    text = dump([value], default_flow_style=True, width=float("inf")).strip()[1:-1]
+    return json.dumps(value, ensure_ascii=False) if "\n" in text else text
 
 
 def first_jobs(cells: list[Cell], seeds: list[int], out: Path) -> list[Job]:

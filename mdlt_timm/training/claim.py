@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from mdlt_timm.config import own
+from mdlt_timm.config.recipes import dump
 from mdlt_timm.config.schema import DEMO_DATA, Config
 from mdlt_timm.data.shards import Shards
 from mdlt_timm.errors import UserError, listing
@@ -150,7 +150,7 @@ def begin(folder: RunFolder, config: Config, shards: Shards, processes: Processe
             with atomic(folder.parts / name) as scratch:
                 shutil.copyfile(file, scratch)
     # The same configuration each time, but with today's paths and any key that the schema has gained.
-    write_text(folder.config_file, yaml.safe_dump(as_saved(config, shards), sort_keys=False, allow_unicode=True))
+    write_text(folder.config_file, dump(as_saved(config, shards)))
     for leftover in [*folder.checkpoints.glob("*"), *folder.model.rglob("*")]:
         if leftover.name.endswith(PARTIAL) or leftover.name.startswith(".tmp"):  # ours, and safetensors' own
             leftover.unlink()

@@ -1,7 +1,7 @@
 import pytest
 
 from mdlt_timm.config.load import load_config
-from mdlt_timm.config.recipes import MAIN_STAGE, combine, parse, shipped
+from mdlt_timm.config.recipes import MAIN_STAGE, combine, dump, parse, shipped
 from mdlt_timm.config.schedule import follow_data
 
 METHODS, PROTOCOLS = list(shipped(["methods"])), list(shipped(["benchmarks"]))
@@ -162,3 +162,8 @@ def test_one_held_out_domain_needs_no_list():
 def test_a_flag_for_a_parts_setting_may_come_before_the_flag_that_names_the_part(key):
     loss = load_config(["ldam"], {"loss.gamma": 5, key: "focal"}).stages[MAIN_STAGE].loss
     assert (loss.name, loss.gamma) == ("focal", 5)
+
+
+def test_names_that_look_like_numbers_are_saved_as_text():
+    tree = {"holdout": ["12E4", "1.10", "007", "no", "2020-01-01", "ν"], "lr": 1e-5}
+    assert parse(dump(tree), "config.yaml") == tree

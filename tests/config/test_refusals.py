@@ -15,6 +15,7 @@ COMMANDS = {
     "bodda": "unknown recipe 'bodda'. Did you mean 'boda'?",
     "absent.yaml": "absent.yaml does not exist",
     "pacs-mlt dinov2-small": "names no method",
+    "focal ldam": "a later recipe replaces focal's loss",
     "erm domainbed": "--holdout DOMAIN",
     "erm --set batchsize=4": "Did you mean 'batch_size'?",
     "erm --set step=4": "Did you mean 'steps'?",
