@@ -100,7 +100,7 @@ def test_null_removes_a_penalty_or_a_stage_and_resets_a_setting(recipe):
 
 
 def test_a_part_of_another_name_starts_afresh():
-    assert stage("sqrt-reweight", "cbloss").reducer.name == "cbloss"
+    assert stage("sqrt-reweight", reducer="cbloss").reducer.name == "cbloss"
     assert stage("sqrt-reweight", reducer="reweight").reducer.power == 0.5
     assert stage("da", "pacs-mlt", penalties__boda="smdg").penalties["boda"].name == "smdg"
     assert stage("erm", penalties__x__weight=3, penalties__x__name="mmd").penalties["x"].weight == 3

@@ -120,7 +120,7 @@ def test_names_stay_text_and_a_timm_base_is_credited(tiny_run, tmp_path):
     folder.results_file.write_text(folder.results_file.read_text().replace("night", r"a|b\n<b>[x](y)"))
     folder.config_file.write_text(folder.config_file.read_text().replace("pretrained: false", "pretrained: true"))
     text = card(folder)
-    assert "\n" + r"| a\|b \<b\>\[x\]\(y\) | " in text
+    assert "\n" + r"| a\|b \<b\>\[x\](y) | " in text
     assert ModelCard(text).data.base_model == timm.get_pretrained_cfg("test_resnet").hf_hub_id
     assert timm.get_pretrained_cfg("test_resnet").license in text.replace("\\", "")
 
