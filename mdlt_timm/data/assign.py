@@ -63,6 +63,7 @@ class Assignment:
         self._report_leaks(split, related)
         if self.trains:
             self._unbalance(split)
+            self._report_gaps(split)
         return split
 
     def _related(self, facts: np.ndarray, images: np.ndarray) -> dict[str, list[np.ndarray]]:
@@ -124,6 +125,21 @@ class Assignment:
             examples = listing((f"{self.catalog.paths[one]} with {self.catalog.paths[two]}" for one, two in ends), 3)
             say(f"Warning: {problem}: {examples}.")
         return len(mixed)
+
+    def _report_gaps(self, split: np.ndarray) -> None:
+        """What a model of these shards cannot learn, and what its accuracy will say nothing about."""
+        if absent := [SPLITS[number] for number in (VAL, TEST) if not (split == number).any()]:
+            say(f"Warning: there is no {' or '.join(absent)} split, and `mdlt train` needs val and test.")
+        catalog = self.catalog
+        for what, names, numbers, number, so in (
+            ("classes", catalog.classes, catalog.label, TRAIN, "a model cannot learn them"),
+            ("classes", catalog.classes, catalog.label, TEST, "accuracy leaves them out"),
+            ("domains", catalog.domains, catalog.domain, TEST, "accuracy leaves them out"),
+        ):
+            lacking = np.flatnonzero(np.bincount(numbers[split == number], minlength=len(names)) == 0)
+            if 0 < len(lacking) < len(names):
+                which = listing(names[each] for each in lacking)
+                say(f"Warning: {len(lacking):,} of the {what} have no {SPLITS[number]} image, so {so}: {which}.")
 
     def _unbalance(self, split: np.ndarray) -> None:
         settings, catalog = self.settings, self.catalog

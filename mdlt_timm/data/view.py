@@ -5,6 +5,7 @@ import numpy as np
 from mdlt_timm.config.schema import Data
 from mdlt_timm.data import draws
 from mdlt_timm.data.imbalance import thin
+from mdlt_timm.data.manifest import Split
 from mdlt_timm.data.shards import Shards
 from mdlt_timm.errors import UserError, unknown
 
@@ -43,10 +44,12 @@ class View:
             to_val[random.permutation(inside)[: int(share * len(inside))]] = True
         self.train, self.val = rows[~to_val], rows[to_val]
 
-    def require(self, *splits: str) -> None:
+    def require(self, *splits: Split) -> None:
         for split in splits:
-            if not len(getattr(self, split)):
-                raise UserError(
-                    f"{self.shards.store.location} leaves no {split} images. Hold out fewer domains, or prepare the "
-                    f"data again with a {split} split; without a given split, `mdlt prepare` makes one."
-                )
+            if len(getattr(self, split)):
+                continue
+            location = self.shards.store.location
+            if len(self.shards.rows(split)):
+                raise UserError(f"{location} leaves no {split} images in these domains. Hold out fewer or others.")
+            flag = "--resplit" if split == "train" else f"--resplit, and no --{split}-per-pair 0"
+            raise UserError(f"{location} has no {split} images. Prepare the data again with {flag}.")

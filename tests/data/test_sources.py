@@ -47,6 +47,53 @@ def test_split_folders_at_any_level(tmp_path, pattern):
     assert_holds_samples(tmp_path / "out")
 
 
+@pytest.mark.parametrize("pattern", ["seg_{2}/{0}/{1}/x.jpg", "{2} set/{2} set/{0}/{1}/x.jpg", "{2}/{2}/{0}/{1}/x.jpg"])
+def test_split_folders_with_longer_names_or_twice_over(tmp_path, pattern):
+    for sample in SAMPLES:
+        put(tmp_path / "source", pattern.format(*sample), jpeg(sample))
+    prepare(tmp_path / "source", tmp_path / "out")
+    assert_holds_samples(tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("folders", "strays"),
+    [
+        ({"a/cat": 6, "a/dog": 6, "b/cat/2020": 9, "b/dog/2021": 9}, {}),
+        ({"a/cat": 6, "a/dog/clip": 9, "b/cat": 6, "b/dog/clip": 9}, {"a": 1}),
+        ({"lab_train/cat": 6, "lab_train/dog": 6, "field_test/cat": 6}, {"unsorted": 2}),
+    ],
+)
+@pytest.mark.parametrize("wrapper", ["", "v2/"])
+def test_classes_at_the_second_level_however_deep_most_images_lie(tmp_path, folders, strays, wrapper):
+    paths = tree(tmp_path / "source" / wrapper, folders)
+    tree(tmp_path / "source" / wrapper, strays)
+    if wrapper:
+        put(tmp_path / "source", "docs/figures/banner.jpg")
+    prepare(tmp_path / "source", tmp_path / "out")
+    found = {path: list(row[:2]) for path, row in rows(tmp_path / "out").items()}
+    assert found == {wrapper + path: path.split("/")[:2] for path in paths}
+
+
+def test_an_unlabelled_test_folder_is_left_out(tmp_path):
+    labelled = tree(tmp_path / "source", {"train/photo/cat": 9, "train/photo/dog": 9})
+    tree(tmp_path / "source", {"test/photo": 5})
+    manifest = prepare(tmp_path / "source", tmp_path / "out")
+    assert (manifest.classes, set(rows(tmp_path / "out"))) == (["cat", "dog"], set(labelled))
+
+
+def test_classes_and_domains_that_a_split_lacks_are_named(tmp_path, mdlt):
+    tree(tmp_path / "source", {"train/a/cat": 9, "train/a/dog": 9, "train/b/cat": 9, "test/a/cat": 2, "test/a/dogs": 2})
+    status, _, err = mdlt("prepare", tmp_path / "source", "--out", tmp_path / "out", "--val-per-pair", 0)
+    assert status == 0
+    assert "classes have no train image, so a model cannot learn them: dogs." in err
+    assert "classes have no test image, so accuracy leaves them out: dog." in err
+    assert "domains have no test image, so accuracy leaves them out: b." in err
+    assert "no val split" in err
+    status, _, err = mdlt("train", "erm", "--data", tmp_path / "out", "--out", tmp_path / "run")
+    assert status == 1
+    assert "--val-per-pair 0" in err
+
+
 def test_class_folders_alone_are_one_domain(tmp_path):
     prepare(arrange(tmp_path / "pets", "{2}/{1}/{0}.jpg"), tmp_path / "out")
     assert_holds_samples(tmp_path / "out", lambda _, label, split: ("pets", label, split))

@@ -26,6 +26,7 @@ VARIANTS = {
     "backslashes": TABLE.replace("/", "\\").replace("\nReal", "\n.\\Real"),
     "letter case": TABLE.replace(LINES[0], LINES[0].upper()).replace(".jpg", ".JPG").replace(",test", ",Test"),
     "underscore": TABLE.replace("Real World/", "real_world/"),
+    "ids without extensions": TABLE.replace(".jpg", ""),
     "validation": TABLE.replace(",val", ",validation"),
     "index column": "\n".join(f"{number or ''},{line}" for number, line in enumerate(LINES)),
     "title": "Image list; label study,,,\n\nfile,exported today\n" + TABLE,

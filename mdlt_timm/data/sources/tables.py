@@ -137,7 +137,10 @@ def _fold_path(path: str) -> str:
 
 
 class Finder:
-    """Finds a listed path among files: as it is, inside folders that wrap all images, or spelled another way."""
+    """Finds a listed path among files: as it is, inside folders that wrap all images, or spelled another way.
+
+    An image may be listed without its extension, as in a table of ids.
+    """
 
     def __init__(self, files: Files) -> None:
         self.files = files
@@ -154,6 +157,8 @@ class Finder:
         folded = defaultdict(list)
         for path in self.files:
             folded[_fold_path(path)].append(path)
+            if is_image(path):
+                folded[_fold_path(path.rpartition(".")[0])].append(path)
         return folded
 
     def __call__(self, path: str) -> str | None:
@@ -175,9 +180,9 @@ def from_tables(name: str, records: list[Record], files: Files) -> Source:
             records[number] = Record(found, label, domain, split, group, files[found])
     if all(row.location is MISSING for row in records):
         example = next(filter(is_image, files), None)
-        there = f"paths there look like {example}" if example else "no image is there"
+        there = f": paths there look like {example}" if example else ""
         raise UserError(
-            f"none of the listed images, such as {records[0].path}, is in {name}: {there}. "
+            f"none of the listed images, such as {records[0].path}, is in {name}{there}. "
             "Give the folder that the paths start from as the source, and the table as its --split-file."
         )
     source = from_records(name, records, classes)
