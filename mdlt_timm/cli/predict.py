@@ -1,4 +1,5 @@
 import argparse
+import io
 import sys
 from pathlib import Path
 
@@ -12,11 +13,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", metavar="IMAGE_OR_FOLDER", help="folders are searched recursively")
     parser.add_argument("--out", type=Path, metavar="CSV", help="default: stdout")
     parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
-    parser.add_argument("--top", type=int, choices=range(1, 101), default=3, metavar="K", help="classes per image")
+    parser.add_argument("--top", type=int, default=3, metavar="K", help="classes per image (default 3)")
 
 
 def run(args: argparse.Namespace) -> None:
     if args.out:
+        if args.out.is_dir():
+            raise UserError(f"{args.out} is a folder. Give --out a file name, such as {args.out / 'predictions.csv'}.")
         if args.out.exists() and not args.overwrite:
             raise UserError(f"{args.out} exists. Choose another --out, or add --overwrite.")
         args.out.parent.mkdir(parents=True, exist_ok=True)
@@ -31,4 +34,6 @@ def run(args: argparse.Namespace) -> None:
         with atomic(args.out) as scratch, scratch.open("w", encoding="utf-8", errors="surrogateescape") as file:
             write_csv(file, rows)
     else:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a file name need not be UTF-8
+            sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
         write_csv(sys.stdout, rows)

@@ -14,9 +14,11 @@ from mdlt_timm.config.schema import Augment, Data, Runtime
 from mdlt_timm.data.augment import resized
 from mdlt_timm.data.images import UnreadableImage, find_images, open_image
 from mdlt_timm.data.loader import Workers
+from mdlt_timm.data.manifest import SPLITS, Split
 from mdlt_timm.data.shards import Shards
+from mdlt_timm.data.sources.base import fold
 from mdlt_timm.data.view import View
-from mdlt_timm.errors import UserError, listing
+from mdlt_timm.errors import UserError, listing, unknown
 from mdlt_timm.methods.heads import classify
 from mdlt_timm.progress import Progress, say
 from mdlt_timm.training.export import Exported, load_exported
@@ -30,16 +32,19 @@ def evaluate(
     model: str | Path,
     data: str | Path,
     *,
-    split: str = "test",
+    split: Split = "test",
     precision: str | None = None,
     runtime: Runtime | None = None,
 ) -> dict[str, Any]:
     """Accuracy by domain and by shot. On the data that it was trained on, the model's own held-out domains apply."""
+    if split not in SPLITS:
+        raise unknown("split", split, SPLITS)
     runtime = runtime or Runtime()
     shards = Shards(str(data), runtime.cache_dir, runtime.cache_gb)
     exported = load_exported(str(model))
     about, classes = exported.about, shards.manifest.classes
-    if foreign := [name for name in classes if name not in exported.classes]:
+    order = _positions(classes, exported.classes)
+    if foreign := [name for name, position in zip(classes, order, strict=True) if position < 0]:
         raise UserError(
             f"the model has no class {listing(map(repr, foreign))}; its classes are {listing(exported.classes)}. "
             "Give data with the model's class names."
@@ -49,9 +54,8 @@ def evaluate(
     settings.holdout = [shards.manifest.domains[number] for number in about["held_out"]] if seen else []
     view = View(shards, settings if seen else Data(), about.get("seed", 0))
     view.require(split)
-    counts = view.counts if seen else _training_counts(exported, view)
+    counts = view.counts if seen else _training_counts(exported, view, order)
     # The data's classes first, so that labels index the logits; predicting any other class is an error.
-    order = [exported.classes.index(name) for name in classes]
     head = {name: t[order + sorted({*range(len(t))} - {*order})] for name, t in exported.head.items()}
     network = Network(exported.backbone, Processes(precision), Augment(), trains=False)
     with explained(), closing(Passes(network, shards, runtime)) as passes:
@@ -59,14 +63,18 @@ def evaluate(
         return score(head, passes.features(split, rows), shards, rows, counts, settings.shots).metrics
 
 
-def _training_counts(exported: Exported, view: View) -> np.ndarray:
+def _positions(names: list[str], known: list[str]) -> list[int]:
+    """Where each name is among `known`, or -1. Spellings count as one where `prepare` would join them."""
+    positions = {fold(name): number for number, name in enumerate(known)}
+    return [positions.get(fold(name), -1) for name in names]
+
+
+def _training_counts(exported: Exported, view: View, classes: list[int]) -> np.ndarray:
     """How many images of each of this data's pairs the model was trained on, if it says; else the data's own N."""
     if not exported.about.get("domains"):
         return view.counts
-    manifest = view.shards.manifest
-    known = dict(zip(exported.about["domains"], exported.about["train_counts"], strict=True))
-    counts = np.array([known.get(domain, [0] * len(exported.classes)) for domain in manifest.domains])
-    return counts[:, [exported.classes.index(name) for name in manifest.classes]]
+    counts = np.array([*exported.about["train_counts"], [0] * len(exported.classes)])  # the last, for unseen domains
+    return counts[np.ix_(_positions(view.shards.manifest.domains, exported.about["domains"]), classes)]
 
 
 @dataclass(frozen=True)
@@ -87,15 +95,18 @@ class FileDecoder:
 
 def predict(
     model: str | Path,
-    inputs: Sequence[str | Path],
+    inputs: str | Path | Sequence[str | Path],
     *,
     top: int = 3,
     precision: str | None = None,
     workers: int | None = None,
 ) -> list[tuple[Path, list[tuple[str, float]]]]:
     """Each readable image with its `top` classes and their probabilities. Unreadable files are listed on stderr."""
+    if top < 1:
+        raise UserError(f"--top {top}: give at least 1.")
+    inputs = [inputs] if isinstance(inputs, str | Path) else inputs
     files: list[Path] = []
-    for path in map(Path, inputs):
+    for path in (Path(name).expanduser() for name in inputs):
         if not path.exists():
             raise UserError(f"{path} does not exist. Give image files or folders of them.")
         files += find_images(path) if path.is_dir() else [path]

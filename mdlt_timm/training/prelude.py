@@ -1,10 +1,12 @@
 """Before any long work: complete the configuration from the data and the backbone, and refuse what cannot work."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from timm.layers import PatchEmbed
 
 from mdlt_timm.config.schedule import follow_data
 from mdlt_timm.config.schema import Config
@@ -68,6 +70,21 @@ def build_network(config: Config, view: View, processes: Processes) -> Network:
     if config.model.compile != "none":
         backbone.compile_training(graphs=config.model.compile == "graphs")
     return network
+
+
+def doubts(config: Config, backbone: Backbone) -> Iterator[str]:
+    """Settings that work, and are seldom what was meant."""
+    name, first = next(iter(config.stages.items()))
+    if first.trains == "head" and not config.model.pretrained:
+        yield f"stage {name} fits a classifier to random features. Leave out --no-pretrained, or use a recipe like crt."
+    embedding, size = getattr(backbone.model, "patch_embed", None), backbone.image_size
+    if isinstance(embedding, PatchEmbed) and not embedding.dynamic_img_pad:
+        patch = embedding.patch_size[0]
+        if rest := size % patch:
+            yield (
+                f"the model reads patches of {patch} pixels, so it ignores the last {rest} rows and columns of each "
+                f"image. --image-size {size - rest} or {size - rest + patch} uses them all."
+            )
 
 
 def _sample(config: Config, view: View, network: Network) -> torch.Tensor:

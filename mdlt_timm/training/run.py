@@ -94,9 +94,12 @@ def _open_job(
         stack.callback(claim.record_time, folder, job.journal.seconds)
     if saved:
         job.restore(saved)
-    sizes = f"{len(view.train)} training images in {len(view.training_domains)} domains"
+    domains = len(view.training_domains)
+    sizes = f"{len(view.train)} training images in {domains} domain{'s' * (domains > 1)}"
     hardware = f"{processes.count} × {processes.device.type}, {processes.precision}"
     processes.say(f"{config.name}: {config.model.name} at {config.model.image_size} px, {sizes}, {hardware}")
+    for doubt in prelude.doubts(config, network.backbone):
+        processes.say(f"Warning: {doubt}")
     if newest:
         step = f" at step {saved['stage']['place']['step']}" if saved["stage"] else ""
         processes.say(f"continuing from {newest.name}, in stage {min(len(job.finished) + 1, len(config.stages))}{step}")

@@ -147,3 +147,18 @@ def test_reduced_images_are_never_blown_up(tmp_path):
     shards = tiny.make_shards(tmp_path, size=16)
     with pytest.raises(UserError, match="--size 32"):
         tiny.train("erm", data=shards, out=tmp_path / "run", model__image_size=32)
+
+
+@pytest.mark.parametrize(("recipe", "size"), [("best", 40), ("crt", 32)])
+def test_doubtful_settings_are_warned_of(recipe, size, tiny_shards, tmp_path, mdlt):
+    small = {f"model__args__{key}": value for key, value in SMALL_VIT.items()}
+    flags = tiny.flags(recipe, model__name="vit_tiny_patch16_224", model__image_size=size, steps=2, **small)
+    status, _, errors = mdlt("train", *flags, "--data", tiny_shards, "--out", tmp_path)
+    assert status == 0
+    assert ("random features" in errors) == (recipe == "best")
+    model = timm.create_model(f"local-dir:{tmp_path}/model", pretrained=True).eval()
+    images = torch.rand(1, 3, size, size, requires_grad=True)
+    model(images)[0, 0].backward()
+    ignored = int((images.grad.abs().sum((0, 1, 2)) == 0).sum())
+    assert ignored == size - 32
+    assert ("ignores the last 8 rows and columns" in errors) == bool(ignored)

@@ -1,12 +1,16 @@
 import csv
 import io
 import json
+import os
 import shutil
+import sys
 
 import pytest
 from PIL import Image
 
 import mdlt_timm
+from mdlt_timm.cli import main
+from mdlt_timm.runs import RunFolder
 from tests import tiny
 
 
@@ -49,6 +53,29 @@ def test_evaluate_joins_classes_and_domains_by_name(tiny_run, tiny_shards, tmp_p
     assert "no class 'purple'" in errors
 
 
+def test_evaluate_joins_spellings_as_prepare_does(tiny_run, tiny_shards, tmp_path):
+    for row in table((tiny_run / "predictions.csv").read_text()):
+        folder = tmp_path / "images/test" / row["domain"].upper() / row["label"].title()
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(tiny_shards.parent / "images" / row["path"], folder)
+    mdlt_timm.prepare(tmp_path / "images", tmp_path / "shards")
+    metrics, own = mdlt_timm.evaluate(tiny_run, tmp_path / "shards"), RunFolder(tiny_run).results()["test"]
+    assert [metrics[key] for key in ("mean", "medium", "few", "zero")] == pytest.approx(
+        [own[key] for key in ("mean", "medium", "few", "zero")]
+    )
+
+
+def test_predict_takes_one_path_and_prints_a_name_that_is_not_utf8(tiny_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    os.mkdir("photos")
+    Image.new("RGB", (9, 9), "red").save(os.fsdecode(b"photos/caf\xe9.png"))
+    assert [os.fsencode(path) for path, _ in mdlt_timm.predict(tiny_run, "photos")] == [b"photos/caf\xe9.png"]
+    with open("printed", "w", encoding="utf-8") as printed, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", printed)
+        assert main(["predict", str(tiny_run), "photos"]) == 0
+    assert b"\nphotos/caf\xe9.png," in (tmp_path / "printed").read_bytes()
+
+
 @pytest.mark.parametrize("workers", [0, 1])
 def test_predict_agrees_with_the_run_and_goes_past_unreadable_files(workers, tiny_run, tiny_shards, tmp_path, mdlt):
     images = shutil.copytree(tiny_shards.parent / "images", tmp_path / "images")
@@ -75,6 +102,8 @@ def test_predict_keeps_files_and_text_safe(tiny_run, tmp_path, mdlt, monkeypatch
     assert table(written)[0]["path"] == "'=1+1.png"
     for arguments, message in [
         ((tiny_run, "=1+1.png", "--out", "out.csv"), "--overwrite"),
+        ((tiny_run, "=1+1.png", "--out", ".", "--overwrite"), "is a folder"),
+        ((tiny_run, "=1+1.png", "--top", 0), "at least 1"),
         ((tiny_run, "missing.jpg"), "does not exist"),
         ((tiny_run, "out.csv"), "none of the files"),
         ((tmp_path, "=1+1.png"), "holds no model"),
