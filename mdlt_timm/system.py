@@ -5,6 +5,7 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,11 +44,13 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
 
 
+FORMULA = re.compile(r"(?![-+][0-9.]+\Z)[-+=@\t\r]")  # a class named -1 is none
+
+
 def write_csv(file: TextIO, rows: Iterable[Iterable[Any]]) -> None:
     """Write rows; text that a spreadsheet would run as a formula gets a leading apostrophe."""
     csv.writer(file, lineterminator="\n").writerows(
-        [f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell for cell in row]
-        for row in rows
+        [f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell for cell in row] for row in rows
     )
 
 

@@ -68,7 +68,8 @@ def as_text(facts: dict[str, Any], width: int) -> str:
     domains, train = [label(name) for name in facts["domains"]], np.array(facts["counts"]["train"])
     heading = (
         f"{label(facts['name'])}{' (official split)' if facts['official_split'] else ''}: "
-        f"{len(domains)} domains, {train.shape[1]} classes, {facts['shards']} shards, {facts['bytes'] / 1e6:,.1f} MB"
+        f"{len(domains)} domain{'s' * (len(domains) > 1)}, {train.shape[1]} classes, "
+        f"{facts['shards']} shards, {facts['bytes'] / 1e6:,.1f} MB"
     )
     sections = [
         [heading, *textwrap.wrap(f"classes: {listing(map(label, facts['classes']), MOST_UNSORTED_CLASSES)}", width)],

@@ -199,12 +199,17 @@ class StageLoop:
             stale()
             if not math.isfinite(scored.loss):
                 raise self.diverged(f"the validation loss became {scored.loss} at step {self.place.step - 1}")
-            best = self.place.best
             eligible = self.stage.select == "best" or self.place.step == self.steps
-            if eligible and (best is None or scored.metrics["mean"] > best["val"]["mean"]):
+            if eligible and self.replaces_best(scored.metrics["mean"]):
                 self.keep(self.place.step - 1, scored.metrics, head)
         self.job.journal.metrics({**self.stamp(), "val": scored.metrics, "val_loss": scored.loss})
         self.processes.say(f"{self.name}: step {self.place.step - 1}, validation {scored.metrics['mean']:.1f}%")
+
+    def replaces_best(self, accuracy: float) -> bool:
+        """A small validation set soon saturates, so a tie goes to the later step. The stage before must be beaten."""
+        if (best := self.place.best) is None:
+            return True
+        return accuracy > best["val"]["mean"] or (accuracy == best["val"]["mean"] and best["step"] is not None)
 
     def keep(self, step: int | None, val: dict[str, Any], head: Tensors) -> None:
         weights = {} if self.frozen else {name: t.clone() for name, t in self.backbone.state_dict().items()}

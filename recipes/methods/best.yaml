@@ -10,6 +10,7 @@ stages:
     select: last
   representation:
     keep_head: true
+    only_if_better: true
     head: cosine
     loss: {name: adjusted, tau: 1.1}
     average: ema

@@ -10,7 +10,9 @@ methods:
   best:
 
   # The parts of `best`, left out one at a time.
-  no probe: {recipes: best, set: {stages.probe: null, stages.representation.keep_head: false}}
+  no probe:
+    recipes: best
+    set: {stages: {probe: null, representation: {keep_head: false, only_if_better: false}}}
   linear head:
     recipes: best
     set: {head: linear, stages.probe.head: linear, stages.classifier.head: linear}
@@ -55,6 +57,11 @@ data:
     recipes: resnet18
     set: *small
     methods: [best, no probe, linear head, no adjustment, no redrawing, one rate, no average, swad]
+  ablation-96:
+    shards: pacs-lt-development
+    recipes: resnet18
+    set: {model.image_size: 96}
+    methods: [best, no redrawing, one rate, no average]
   boda-short:
     shards: pacs-lt-development
     recipes: resnet18

@@ -9,6 +9,7 @@ import torch
 import yaml
 from safetensors.torch import load_file
 
+import mdlt_timm
 from mdlt_timm.config.schema import Optimizer
 from mdlt_timm.data.shards import Shards
 from mdlt_timm.runs import RunFolder
@@ -100,6 +101,19 @@ def test_a_stage_that_does_no_better_keeps_the_classifier_before_it(tiny_shards,
     assert results[False]["val"]["mean"] < first["val"]["mean"]
     assert (results[True]["val"], results[True]["test"]) == (first["val"], first["test"])
     assert results[True]["stages"][1]["step"] is None
+
+
+def test_best_returns_to_its_probe_when_fine_tuning_does_harm(tiny_shards, tmp_path):
+    ruinous = {"optimizer__lr": 0.5, "optimizer__no_batchnorm_scale": 1, "stages__probe__steps": 101}
+    results = tiny.train("best", data=tiny_shards, out=tmp_path, **ruinous)
+    probe, representation = results["stages"][:2]
+    assert (representation["step"], representation["test"]) == (None, probe["test"])
+    assert mdlt_timm.evaluate(tmp_path, tiny_shards)["mean"] == results["test"]["mean"]
+
+
+def test_a_tie_goes_to_the_later_step(tiny_shards, tmp_path):
+    results = tiny.train("erm", data=tiny_shards, out=tmp_path, steps=7, validate_every=2, optimizer__lr=1e-12)
+    assert results["stages"][0]["step"] == 6
 
 
 def test_a_stage_can_go_on_with_the_classifier_before_it(tiny_shards, tmp_path):
