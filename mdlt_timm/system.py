@@ -1,10 +1,12 @@
-"""What every command needs from the operating system: whole files, locks and a core count."""
+"""What every command needs from the operating system: whole files, locks, cores and memory."""
 
 import csv
+import ctypes
 import fcntl
 import hashlib
 import json
 import os
+import platform
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -82,3 +84,11 @@ def exclusive(folder: Path) -> Iterator[None]:
 def cores() -> int:
     """The cores this process may use, which under Slurm are fewer than the machine's."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def reuse_freed_memory() -> None:
+    """glibc hands each large tensor back to the kernel, which must zero it again: up to a third of a CPU step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, most_mappings = -1, -4  # from malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
+        ctypes.CDLL(None).mallopt(most_mappings, 0)

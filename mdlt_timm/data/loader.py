@@ -6,6 +6,7 @@ import multiprocessing
 import signal
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,7 @@ from mdlt_timm.data.shards import Shards
 from mdlt_timm.errors import UserError
 
 LOOKAHEAD = 64  # batches announced to the store before they are read
+MOST_THREADS = 4  # Pillow holds the interpreter's lock for part of each image
 
 
 @dataclass(frozen=True)
@@ -40,13 +42,20 @@ class Decoder:
     def __call__(self, request: Request) -> Tensor:
         batch = np.empty((len(request.rows), self.size, self.size, 3), dtype=np.uint8)
         drawn = None if request.keys is None else augment.geometry_draws(request.keys)
-        for position, jpeg in self.shards.read(request.rows):
-            image: Image.Image = Image.open(io.BytesIO(jpeg), formats=["JPEG"])
-            if drawn is None:
-                image = augment.resized(image, self.size)
-            else:
-                image = augment.reframed(image, self.size, self.settings, drawn[position])
-            batch[position] = np.atleast_3d(np.asarray(image))
+
+        def fill(share: list[tuple[int, bytes]]) -> None:
+            for position, jpeg in share:
+                image: Image.Image = Image.open(io.BytesIO(jpeg), formats=["JPEG"])
+                if drawn is None:
+                    image = augment.resized(image, self.size)
+                else:
+                    image = augment.reframed(image, self.size, self.settings, drawn[position])
+                batch[position] = np.atleast_3d(np.asarray(image))
+
+        # Without workers, torch's cores would idle meanwhile. In a worker, torch has one thread.
+        jpegs, threads = list(self.shards.read(request.rows)), min(MOST_THREADS, torch.get_num_threads())
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(fill, (jpegs[first::threads] for first in range(threads))))
         return torch.from_numpy(batch)
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from mdlt_timm.errors import UserError
 from mdlt_timm.progress import say
-from mdlt_timm.system import cores
+from mdlt_timm.system import cores, reuse_freed_memory
 
 Result = TypeVar("Result")
 
@@ -78,6 +78,8 @@ class Processes:
         launched = "ACCELERATE_MIXED_PRECISION" in os.environ or "LOCAL_RANK" in os.environ
         if not gpu and launched and os.environ.get("OMP_NUM_THREADS") == "1":
             torch.set_num_threads(self.cores)  # the launchers' default of one thread starves a CPU run
+        if not gpu:
+            reuse_freed_memory()
         torch.backends.cudnn.benchmark = gpu
         torch.backends.cudnn.allow_tf32 = self.precision != "fp32"
 

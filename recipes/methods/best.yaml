@@ -1,6 +1,5 @@
 # What to run on your own data, with no tuning. docs/results.md has its accuracy, and the evidence for each part.
 #   mdlt train best --data SHARDS --out RUN
-augment: {outline: 0.25, random_filter: 0.25}
 stages:
   probe:
     position: -1

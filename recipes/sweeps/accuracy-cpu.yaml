@@ -9,7 +9,7 @@ methods:
   boda:
   best:
 
-  # The parts of `best`, left out one at a time.
+  # The parts of `best`, changed one at a time.
   no probe:
     recipes: best
     set: {stages: {probe: null, representation: {keep_head: false, only_if_better: false}}}
@@ -19,7 +19,7 @@ methods:
   no adjustment:
     recipes: best
     set: {loss: ce, stages.probe.loss: ce, stages.classifier: null}
-  no redrawing: {recipes: best, set: {augment.outline: 0, augment.random_filter: 0}}
+  redrawn: {recipes: best, set: {augment.outline: 0.25, augment.random_filter: 0.25}}
   one rate: {recipes: best, set: {optimizer.first_layer_scale: null, optimizer.lr: 1.0e-4}}
   no average: {recipes: best, set: {average: live}}
   swad: {recipes: best, set: {average: swad, validate_every: 30}}
@@ -45,23 +45,18 @@ data:
   office-caltech:
     recipes: resnet18
     set: &small {model.image_size: 64}
-    methods: [crt, boda, best]
+    methods: [crt, boda, T 0.1, best]
   pacs-unseen:
     shards: pacs-mlt
     recipes: resnet18
     set: {model.image_size: 64, data.resplit: 0.1, penalties.boda.refresh_every: 100}
     holdout: each
-    methods: [erm, smdg, boda with coral, best]
+    methods: [erm, smdg, boda with coral, best, redrawn]
   ablation:
     shards: pacs-lt-development
     recipes: resnet18
-    set: *small
-    methods: [best, no probe, linear head, no adjustment, no redrawing, one rate, no average, swad]
-  ablation-96:
-    shards: pacs-lt-development
-    recipes: resnet18
     set: {model.image_size: 96}
-    methods: [best, no redrawing, one rate, no average]
+    methods: [best, no probe, linear head, no adjustment, one rate, no average, swad, redrawn]
   boda-short:
     shards: pacs-lt-development
     recipes: resnet18
@@ -71,7 +66,7 @@ data:
     shards: pacs-lt-development
     recipes: resnet18
     set: {model.image_size: 64, steps: 1201}
-    methods: [crt, boda, boda with coral]
+    methods: [crt, boda, T 0.1, boda with coral]
   digits-balanced: &digits
     recipes: digits-mlt
     set:
