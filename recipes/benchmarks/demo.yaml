@@ -7,5 +7,6 @@ protocol:
   augment: {crop_area: 0.8, flip: 0, jitter: 0.4, greyscale: 0.2}
   batch_size: 16
   steps: 601
+  penalties: {boda: {temperature: 1}, coral: {weight: 1}}
   optimizer: {lr: 2.0e-3}
   schedule: {name: cosine, warmup: 0.05}

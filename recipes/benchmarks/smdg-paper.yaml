@@ -5,7 +5,7 @@ protocol:
   data: {resplit: 0.1}
   augment: {jitter: 0, greyscale: 0}
   batch_size: 64
-  penalties: {coral: {weight: 1}}
+  penalties: {boda: {temperature: 1}, coral: {weight: 1}}
   stages:
     representation:
       epochs: 180

@@ -1,8 +1,8 @@
-# BoDA's representation stage. The protocols switch on the CORAL term that its authors' code has.
+# BoDA's representation stage. The protocols restore its authors' temperature and CORAL term.
 #   mdlt train boda-r --data SHARDS --out RUN
 extends: coral
 stages:
   representation:
     penalties: {boda: {}}
 defaults:
-  penalties: {coral: {weight: 0}}  # it aligns domains whose labels differ, which cost accuracy: docs/results.md
+  penalties: {boda: {temperature: 0.1}, coral: {weight: 0}}  # the evidence is in docs/results.md

@@ -4,3 +4,5 @@ extends: boda-r
 stages:
   representation:
     penalties: {boda: {balanced: false, nu: 0}}
+defaults:
+  penalties: {boda: {temperature: 1}}  # with no division by the pair's size, the logits are large already

@@ -26,8 +26,8 @@ methods:
   lora: {recipes: best, set: {model.lora: {rank: 8}, optimizer.no_batchnorm_scale: 1}}
 
   # When BoDA helps.
-  boda with coral: {recipes: boda, set: {penalties.coral.weight: 1}}
-  T 0.1: {recipes: boda, set: {penalties.boda.temperature: 0.1}}
+  published boda: {recipes: boda, set: {penalties.boda.temperature: 1, penalties.coral.weight: 1}}
+  T 1: {recipes: boda, set: {penalties.boda.temperature: 1}}
   T 10: {recipes: boda, set: {penalties.boda.temperature: 10}}
   boda-m:
   da: {recipes: [da, crt]}
@@ -45,13 +45,13 @@ data:
   office-caltech:
     recipes: resnet18
     set: &small {model.image_size: 64}
-    methods: [crt, boda, T 0.1, best]
+    methods: [crt, boda, T 1, best]
   pacs-unseen:
     shards: pacs-mlt
     recipes: resnet18
     set: {model.image_size: 64, data.resplit: 0.1, penalties.boda.refresh_every: 100}
     holdout: each
-    methods: [erm, smdg, boda with coral, best, redrawn]
+    methods: [erm, smdg, published boda, best, redrawn]
   ablation:
     shards: pacs-lt-development
     recipes: resnet18
@@ -61,12 +61,12 @@ data:
     shards: pacs-lt-development
     recipes: resnet18
     set: *small
-    methods: [crt, boda, boda with coral, T 0.1, T 10, boda-m, da, probe then crt, probe then boda]
+    methods: [crt, boda, T 1, T 10, published boda, boda-m, da, probe then crt, probe then boda]
   boda-long:
     shards: pacs-lt-development
     recipes: resnet18
     set: {model.image_size: 64, steps: 1201}
-    methods: [crt, boda, T 0.1, boda with coral]
+    methods: [crt, boda, T 1, published boda]
   digits-balanced: &digits
     recipes: digits-mlt
     set:

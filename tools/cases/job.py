@@ -16,6 +16,7 @@ import mdlt_timm
 from mdlt_timm.runs import RunFolder
 from tools.timing import add_source, python, seconds
 
+AS_PUBLISHED = ("penalties.boda.temperature=1", "penalties.coral.weight=1")
 KEYS = ("model", "image-size", "batch-size", "steps", "start-step", "refresh-every", "validate-every")
 PROTOCOLS: dict[str, tuple[Any, ...]] = {
     "pacs-lt-cpu": ("resnet18.tv_in1k", 96, 12, 301, 60, 60, 100),
@@ -49,7 +50,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         preparing = seconds(lambda: mdlt_timm.prepare(source, shards, split_file=table))
         command = ["train", "boda", "--data", shards, "--out", folder.path, *weights]
         command += [f"--{key}={timed[key]}" for key in KEYS[:4]]
-        command += ["--set", f"validate_every={timed['validate-every']}", "penalties.coral.weight=1", *args.set]
+        command += ["--set", f"validate_every={timed['validate-every']}", *AS_PUBLISHED, *args.set]
         command += [f"penalties.boda.{key.replace('-', '_')}={timed[key]}" for key in ("start-step", "refresh-every")]
         total = seconds(lambda: python("-m", "mdlt_timm", *command))
         ours = folder.record()["launches"][-1]["seconds"]
