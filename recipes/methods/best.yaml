@@ -13,7 +13,7 @@ stages:
     head: cosine
     loss: {name: adjusted, tau: 1.1}
     average: ema
-    optimizer: {name: adam, lr: 3.0e-4, weight_decay: 0, first_layer_scale: 0.0625, no_batchnorm_scale: 0.15}
+    optimizer: {name: adam, lr: 1.0e-4, weight_decay: 0, no_batchnorm_scale: 0.15}
     schedule: {name: cosine, warmup: 0.1, min_lr: 0}
   # The backbone has memorised the rare pairs, so τ = 1 no longer undoes the imbalance. This stage drifts towards
   # overdoing it, and validation says where to stop.

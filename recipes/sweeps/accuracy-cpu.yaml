@@ -9,20 +9,20 @@ methods:
   boda:
   best:
 
-  # The parts of `best`, changed one at a time.
+  # `best` with layer decay, and that with one more part changed.
+  layer decay: {recipes: best, set: &decay {optimizer.lr: 3.0e-4, optimizer.first_layer_scale: 0.0625}}
   no probe:
     recipes: best
-    set: {stages: {probe: null, representation: {keep_head: false, only_if_better: false}}}
+    set: {<<: *decay, stages: {probe: null, representation: {keep_head: false, only_if_better: false}}}
   linear head:
     recipes: best
-    set: {head: linear, stages.probe.head: linear, stages.classifier.head: linear}
-  no adjustment:
-    recipes: best
-    set: {loss: ce, stages.probe.loss: ce, stages.classifier: null}
-  redrawn: {recipes: best, set: {augment.outline: 0.25, augment.random_filter: 0.25}}
-  one rate: {recipes: best, set: {optimizer.first_layer_scale: null, optimizer.lr: 1.0e-4}}
-  no average: {recipes: best, set: {average: live}}
-  swad: {recipes: best, set: {average: swad, validate_every: 30}}
+    set: {<<: *decay, head: linear, stages.probe.head: linear, stages.classifier.head: linear}
+  no adjustment: {recipes: best, set: {<<: *decay, loss: ce, stages.probe.loss: ce, stages.classifier: null}}
+  no average: {recipes: best, set: {<<: *decay, average: live}}
+  swad: {recipes: best, set: {<<: *decay, average: swad, validate_every: 30}}
+  redrawn: {recipes: best, set: {<<: *decay, augment.outline: 0.25, augment.random_filter: 0.25}}
+
+  best redrawn: {recipes: best, set: {augment.outline: 0.25, augment.random_filter: 0.25}}
   lora: {recipes: best, set: {model.lora: {rank: 8}, optimizer.no_batchnorm_scale: 1}}
 
   # When BoDA helps.
@@ -41,7 +41,7 @@ data:
   pacs-lt-dinov2:
     shards: pacs-lt
     set: {model.name: vit_small_patch14_dinov2.lvd142m, model.image_size: 98}
-    methods: [best, lora]
+    methods: [best]
   office-caltech:
     recipes: resnet18
     set: &small {model.image_size: 64}
@@ -51,12 +51,16 @@ data:
     recipes: resnet18
     set: {model.image_size: 64, data.resplit: 0.1, penalties.boda.refresh_every: 100}
     holdout: each
-    methods: [erm, smdg, published boda, best, redrawn]
+    methods: [erm, smdg, published boda, best, best redrawn]
   ablation:
     shards: pacs-lt-development
     recipes: resnet18
     set: {model.image_size: 96}
-    methods: [best, no probe, linear head, no adjustment, one rate, no average, swad, redrawn]
+    methods: [best, layer decay, no probe, linear head, no adjustment, no average, swad, redrawn]
+  ablation-dinov2:
+    shards: pacs-lt-development
+    set: {model.name: vit_small_patch14_dinov2.lvd142m, model.image_size: 98, steps: 151}
+    methods: [best, layer decay, lora]
   boda-short:
     shards: pacs-lt-development
     recipes: resnet18
@@ -66,7 +70,7 @@ data:
     shards: pacs-lt-development
     recipes: resnet18
     set: {model.image_size: 64, steps: 1201}
-    methods: [crt, boda, T 1, published boda]
+    methods: [crt, boda, T 1, layer decay, no average]
   digits-balanced: &digits
     recipes: digits-mlt
     set:
