@@ -24,6 +24,12 @@ def after_representation(run: Run) -> float:
     return next(stage["test"]["mean"] for stage in run.results["stages"] if stage["name"] == MAIN_STAGE)
 
 
+def scale_free(run: Run) -> float | None:
+    """Distances grow with the features' length, which differs between methods. Their ratio doesn't."""
+    alpha, beta = analysed("alpha", run), analysed("beta", run)
+    return beta / alpha if alpha and beta else None
+
+
 def table_of(group: Group) -> Table:
     """The papers' table, led by validation and stage 1, and with transferability where it was analysed."""
     table = accuracy_table(group)
@@ -34,7 +40,10 @@ def table_of(group: Group) -> Table:
         "validation": lambda run: run.results["val"]["mean"],
         "stage 1": after_representation,
     }
-    after = {name: partial(analysed, key) for name, key in [("α", "alpha"), ("β", "beta"), ("(β + γ) − α", "gap")]}
+    after: dict[str, Callable[[Run], float | None]] = {
+        name: partial(analysed, key) for name, key in [("α", "alpha"), ("β", "beta"), ("(β + γ) − α", "gap")]
+    }
+    after["β / α"] = scale_free
     table.columns = [*before, *table.columns, *after]
     for row, line in zip(group.rows, table.lines, strict=True):
         first, last = ([group.estimate(row, value) for value in side.values()] for side in (before, after))
