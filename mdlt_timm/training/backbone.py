@@ -66,9 +66,9 @@ class Backbone(nn.Module):
             model.set_submodule(name, nn.Identity())
         self._lora: list[Any] = []  # in lists, so as not to be submodules
         self._compiled: list[Any] = []
-        self.probe = torch.rand(2, 3, image_size, image_size, generator=torch.Generator().manual_seed(0))
+        self.noise = torch.rand(2, 3, image_size, image_size, generator=torch.Generator().manual_seed(0))
         with torch.no_grad():
-            self.width: int = self.eval()(self.probe).shape[1]
+            self.width: int = self.eval()(self.noise).shape[1]
 
     @classmethod
     def from_settings(cls, settings: Model, classes: int) -> Self:
@@ -112,7 +112,7 @@ class Backbone(nn.Module):
     def freeze_unused(self) -> None:
         """DDP waits for a gradient of every parameter that asks for one."""
         parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        gradients = torch.autograd.grad(self.eval()(self.probe).sum(), parameters, allow_unused=True)
+        gradients = torch.autograd.grad(self.eval()(self.noise).sum(), parameters, allow_unused=True)
         for parameter, gradient in zip(parameters, gradients, strict=True):
             parameter.requires_grad_(gradient is not None)
 
@@ -148,7 +148,7 @@ class Backbone(nn.Module):
         model = copy.deepcopy(self._lora[0]).merge_and_unload() if self._lora else copy.deepcopy(self.model)
         model = model.cpu().to(memory_format=torch.contiguous_format).eval()
         weight, bias = weight.cpu(), bias.cpu()
-        expected = model(self.probe).flatten(1) @ weight.T + bias
+        expected = model(self.noise).flatten(1) @ weight.T + bias
         for name, classifier in copy.deepcopy(self._classifiers).items():
             for layer in classifier.eval().modules():
                 if isinstance(layer, _BatchNorm):  # LeViT's classifier starts with one
@@ -160,7 +160,7 @@ class Backbone(nn.Module):
                     if layer.bias is not None:
                         layer.bias.copy_(bias)
             model.set_submodule(name, classifier)
-        logits = model(self.probe)
+        logits = model(self.noise)
         if logits.shape != expected.shape or (logits - expected).abs().max() > 1e-3 * (1 + expected.abs().max()):
             raise UserError("this model's classifier is not one linear map, so it could not be exported. Use another.")
         return model

@@ -76,7 +76,7 @@ def doubts(config: Config, backbone: Backbone) -> Iterator[str]:
     """Settings that work, and are seldom what was meant."""
     name, first = next(iter(config.stages.items()))
     if first.trains == "head" and not config.model.pretrained:
-        yield f"stage {name} fits a classifier to random features. Leave out --no-pretrained, or use a recipe like crt."
+        yield f"stage {name} fits a classifier to random features. Leave out --no-pretrained, or use another recipe."
     embedding, size = getattr(backbone.model, "patch_embed", None), backbone.image_size
     if isinstance(embedding, PatchEmbed) and not embedding.dynamic_img_pad:
         patch = embedding.patch_size[0]

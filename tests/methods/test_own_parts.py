@@ -141,8 +141,9 @@ class Squared(BoDA):
     def forward(self, out):
         return super().forward(out) ** 2
 """)
-    mine = {"penalties.boda": {"name": "mine.py:Squared", "nu": 1}}
-    ours, theirs = Toy("boda-r", settings=mine), Toy("boda-r", settings={"penalties.boda.nu": 1})
+    given = {"nu": 1, "temperature": 0.5}
+    mine = {"penalties.boda": {"name": "mine.py:Squared", **given}}
+    ours, theirs = Toy("boda-r", settings=mine), Toy("boda-r", settings={"penalties.boda": given})
     squared, plain = ([toy.step(step) for step in range(5)][-1]["boda"] for toy in (ours, theirs))
     assert squared == pytest.approx(plain**2)
     with pytest.raises(UserError, match="compares domains"):
