@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mdlt_timm.data.prepare import prepare
+    from mdlt_timm.inference.evaluate import evaluate, predict
     from mdlt_timm.methods.boda import BoDALoss
     from mdlt_timm.methods.smdg import SMDGLoss
-    from mdlt_timm.training.inference import evaluate, predict
 
 # OpenMP threads spin for milliseconds between operations. As soon as anything else wants a core, that slows a CPU run
 # tens of times; a short spin costs nothing on an idle machine. It must be set before torch is imported.
@@ -22,8 +22,8 @@ __all__ = ["BoDALoss", "SMDGLoss", "evaluate", "predict", "prepare", "train"]
 _HOMES = {
     "BoDALoss": "methods.boda",
     "SMDGLoss": "methods.smdg",
-    "evaluate": "training.inference",
-    "predict": "training.inference",
+    "evaluate": "inference.evaluate",
+    "predict": "inference.evaluate",
     "prepare": "data.prepare",
 }
 
@@ -43,6 +43,6 @@ def train(
     located = {} if data is None else {"data.location": str(data)}
     config = load_config([str(recipe) for recipe in recipes], {**(settings or {}), **located})
 
-    from mdlt_timm.training.run import run
+    from mdlt_timm.pipeline import run
 
     return run(config, Path(out).expanduser())

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 from mdlt_timm.data.prepare import prepare
-from mdlt_timm.system import write_csv
+from mdlt_timm.runtime.files import write_csv
 
 CLASSES = ["blue", "green", "red", "yellow"]
 COLOURS = np.array([[40, 40, 220], [40, 200, 40], [220, 40, 40], [220, 220, 40]])

@@ -19,8 +19,8 @@ from typing import Any
 import psutil
 
 from mdlt_timm.data.prepare import prepare
-from mdlt_timm.runs import RunFolder
-from mdlt_timm.system import PARTIAL
+from mdlt_timm.runs.folder import RunFolder
+from mdlt_timm.runtime.files import PARTIAL
 from mdlt_timm.training.checkpoints import Checkpoints, load
 from tools import standin
 from tools.ranks import Ranks, until

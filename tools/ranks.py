@@ -16,7 +16,7 @@ from mdlt_timm.cli import main
 PATIENCE = 300  # seconds; only a hang takes this long
 
 _server = multiprocessing.get_context("forkserver")
-_server.set_forkserver_preload(["mdlt_timm.training.run", "torch._dynamo"])
+_server.set_forkserver_preload(["mdlt_timm.pipeline", "torch._dynamo"])
 
 
 def _rank(arguments: list[str], environment: dict[str, str], log: Path, first: Callable[[], None] | None) -> None:

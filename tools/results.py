@@ -12,10 +12,10 @@ from functools import partial
 from pathlib import Path
 
 from mdlt_timm.config.recipes import MAIN_STAGE
-from mdlt_timm.reporting.finding import find_entries
-from mdlt_timm.reporting.grouping import Group, Run, bucket, group_runs
-from mdlt_timm.reporting.table_formats import markdown_table
-from mdlt_timm.reporting.tables import Table, accuracy_table, analysed
+from mdlt_timm.reporting.comparison.grouping import Group, Run, bucket, group_runs
+from mdlt_timm.reporting.comparison.table_formats import markdown_table
+from mdlt_timm.reporting.comparison.tables import Table, accuracy_table, analysed
+from mdlt_timm.runs.discovery import find_entries
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/results.md"
 

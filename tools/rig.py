@@ -6,12 +6,12 @@ from pathlib import Path
 import torch
 
 from mdlt_timm.config.load import load_config
-from mdlt_timm.data.order import Order
-from mdlt_timm.data.shards import Shards
-from mdlt_timm.training import prelude
+from mdlt_timm.data.loading.sampler import Order
+from mdlt_timm.data.shards.reader import Shards
+from mdlt_timm.models.extractor import Passes
+from mdlt_timm.runtime.distributed import Processes
+from mdlt_timm.training import setup as prelude
 from mdlt_timm.training.engine import Engine
-from mdlt_timm.training.passes import Passes
-from mdlt_timm.training.processes import Processes
 
 
 class Rig:

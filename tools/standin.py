@@ -15,10 +15,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mdlt_timm.data import draws
-from mdlt_timm.data.workers import in_parallel
-from mdlt_timm.progress import Progress
-from mdlt_timm.system import cores
+from mdlt_timm.runtime import rng as draws
+from mdlt_timm.runtime.files import cores
+from mdlt_timm.runtime.parallel import in_parallel
+from mdlt_timm.runtime.progress import Progress
 
 Pair = tuple[str, str]  # domain, class
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import mdlt_timm
-from mdlt_timm.system import cores
+from mdlt_timm.runtime.files import cores
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = Path(os.environ.get("MDLT_SHARED", ROOT.parent / "shared"))

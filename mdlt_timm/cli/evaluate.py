@@ -18,8 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from mdlt_timm.config.schema import Runtime
+    from mdlt_timm.inference.evaluate import evaluate
     from mdlt_timm.reporting.console import accuracy_table
-    from mdlt_timm.training.inference import evaluate
 
     runtime = Runtime(workers=args.workers)
     metrics = evaluate(args.model, args.data, split=args.split, precision=args.precision, runtime=runtime)

@@ -24,13 +24,13 @@ def run(args: argparse.Namespace) -> None:
     if args.figure and args.figure.suffix.lower() not in FIGURE_SUFFIXES:
         raise UserError(f"cannot draw to {args.figure}. End the name in {', '.join(FIGURE_SUFFIXES)}.")
 
-    from mdlt_timm.data.shards import Shards
-    from mdlt_timm.reporting.inspection import as_text, describe
+    from mdlt_timm.data.shards.reader import Shards
+    from mdlt_timm.reporting.dataset.inspection import as_text, describe
 
     shards = Shards(args.shards)
     facts = describe(shards, args.many, args.few)
     if args.figure:
-        from mdlt_timm.reporting.distribution import distribution_figure
+        from mdlt_timm.reporting.dataset.distribution import distribution_figure
 
         figure = distribution_figure(shards.counts(shards.rows("train")), facts["domains"], facts["classes"])
         args.figure.parent.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mdlt_timm.cli.evaluate import add_model_arguments
 from mdlt_timm.errors import UserError
-from mdlt_timm.system import atomic, write_csv
+from mdlt_timm.runtime.files import atomic, write_csv
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> None:
             raise UserError(f"{args.out} exists. Choose another --out, or add --overwrite.")
         args.out.parent.mkdir(parents=True, exist_ok=True)
 
-    from mdlt_timm.training.inference import predict
+    from mdlt_timm.inference.evaluate import predict
 
     results = predict(args.model, args.inputs, top=args.top, precision=args.precision, workers=args.workers)
     places = ["", *(f"_{place}" for place in range(2, len(results[0][1]) + 1))]

@@ -10,7 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mdlt_timm.reporting.dataset import publish
+    from mdlt_timm.integrations.hub.dataset import publish
 
     repo = publish(args.shards, args.repo, public=args.public)
     print(f"Published {repo.url} ({'private' if repo.private else 'public'}).")

@@ -11,8 +11,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mdlt_timm.reporting.push import push
-    from mdlt_timm.runs import RunFolder
+    from mdlt_timm.integrations.hub.push import push
+    from mdlt_timm.runs.folder import RunFolder
 
     folder, named = RunFolder(args.folder.expanduser()), not args.no_domain_names
     print(push(folder, args.repo, public=args.public, domain_names=named, checkpoints=args.checkpoints).url)

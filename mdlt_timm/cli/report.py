@@ -19,12 +19,12 @@ def run(args: argparse.Namespace) -> None:
     if args.wandb is not None and not re.fullmatch(r"[^/\s]+/[^/\s]+", args.wandb):
         raise UserError(f"--wandb takes ENTITY/PROJECT, not {args.wandb!r}.")
 
-    from mdlt_timm.reporting.comparison import PAGE, find_runs, write_comparison
+    from mdlt_timm.reporting.comparison.page import PAGE, find_runs, write_comparison
 
     out = args.out.expanduser()
     print(write_comparison(args.runs, out, args.baseline), end="")
     print(f"tables and page: {out / PAGE}", file=sys.stderr)
     if args.wandb:
-        from mdlt_timm.reporting.wandb_report import save_report
+        from mdlt_timm.integrations.wandb.report import save_report
 
         print(f"W&B Report: {save_report(find_runs(args.runs), out, args.wandb)}", file=sys.stderr)

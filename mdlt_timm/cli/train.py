@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> None:
     results = mdlt_timm.train(*args.recipes, out=args.out, settings={**assignments(args.set), **flags})
     if os.environ.get("RANK", "0") == "0":
         from mdlt_timm.reporting.console import accuracy_table
-        from mdlt_timm.runs import RunFolder
+        from mdlt_timm.runs.folder import RunFolder
 
         folder, data = RunFolder(args.out), results["data"]
         split = "the official split" if data["official_split"] else "not an official split"

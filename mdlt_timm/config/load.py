@@ -8,14 +8,14 @@ from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
-from mdlt_timm.config import own
+from mdlt_timm.config import plugins as own
+from mdlt_timm.config.compatibility import check_combinations
 from mdlt_timm.config.parts import PARTS, SLOTS
 from mdlt_timm.config.recipes import SHORTHANDS, Tree, combine, mapping
-from mdlt_timm.config.rules import check_combinations
 from mdlt_timm.config.schema import FORMAT_VERSION, Config, Init, Stage
 from mdlt_timm.errors import UserError, unknown
-from mdlt_timm.runs import RunFolder
-from mdlt_timm.system import check_format
+from mdlt_timm.runs.folder import RunFolder
+from mdlt_timm.runtime.files import check_format
 
 Checked = TypeVar("Checked", bound=BaseModel)
 

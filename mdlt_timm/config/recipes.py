@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 import yaml
 
-from mdlt_timm.config import own
+from mdlt_timm.config import plugins as own
 from mdlt_timm.config.parts import PARTS, SLOTS
 from mdlt_timm.errors import UserError, unknown
 

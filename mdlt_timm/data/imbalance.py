@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from mdlt_timm.data import draws
 from mdlt_timm.errors import UserError
+from mdlt_timm.runtime import rng as draws
 
 Direction = Literal["forward", "backward", "balanced"]
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mdlt_timm.config import own
+from mdlt_timm.config import plugins as own
 from mdlt_timm.config.base import PartSettings
 from mdlt_timm.config.schema import Stage
 from mdlt_timm.errors import UserError

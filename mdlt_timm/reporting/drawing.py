@@ -13,7 +13,7 @@ from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from mdlt_timm.reporting.inspection import label
+from mdlt_timm.reporting.dataset.inspection import label
 
 DPI = 130
 COLOURS = np.array(colormaps["tab10"](np.arange(10)))

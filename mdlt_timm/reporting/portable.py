@@ -3,7 +3,7 @@
 from typing import Any
 
 from mdlt_timm.config.schema import DEMO_DATA
-from mdlt_timm.runs import RunFolder
+from mdlt_timm.runs.folder import RunFolder
 
 LOCAL_BASE = "local-dir:base-model"
 # These arguments of timm.create_model say where the first weights lie, which a checkpoint replaces.

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from mdlt_timm.config.recipes import MAIN_STAGE, dump
-from mdlt_timm.runs import RunFolder
-from mdlt_timm.sweeps.cells import Cell, Setting
+from mdlt_timm.runs.folder import RunFolder
+from mdlt_timm.sweeps.grid import Cell, Setting
 from mdlt_timm.sweeps.schema import full
 
 

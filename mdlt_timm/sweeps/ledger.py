@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from mdlt_timm.errors import UserError, listing
-from mdlt_timm.reporting.finding import SWEEP_FILE, SWEEP_FORMAT_VERSION
+from mdlt_timm.runs.discovery import SWEEP_FILE, SWEEP_FORMAT_VERSION
+from mdlt_timm.runtime.files import LOCK, PARTIAL, check_format, exclusive, write_json
 from mdlt_timm.sweeps.jobs import Job
-from mdlt_timm.system import LOCK, PARTIAL, check_format, exclusive, write_json
 
 
 class Ledger:

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from mdlt_timm.errors import UserError, listing
-from mdlt_timm.progress import say
-from mdlt_timm.sweeps import ledger, pool
-from mdlt_timm.sweeps.cells import Cell, expand
+from mdlt_timm.runtime.progress import say
+from mdlt_timm.sweeps import executor as pool
+from mdlt_timm.sweeps import ledger
+from mdlt_timm.sweeps.datasets import locate
+from mdlt_timm.sweeps.grid import Cell, expand
 from mdlt_timm.sweeps.jobs import Job, choose, first_jobs, late_jobs
-from mdlt_timm.sweeps.places import locate
 from mdlt_timm.sweeps.schema import Sweep, narrow
 
 REPORT = "report"
@@ -53,7 +54,7 @@ def run_sweep(plan: Plan, parallel: int | None = None) -> None:
         _, late = plan.jobs(book, patient=False)
         failed += pool.carry_out(late, parallel)
         if len(failed) < len(first) + len(late):
-            from mdlt_timm.reporting.comparison import PAGE, write_comparison
+            from mdlt_timm.reporting.comparison.page import PAGE, write_comparison
 
             print(write_comparison([plan.out], plan.out / REPORT), end="")
             say(f"tables and page: {plan.out / REPORT / PAGE}")

@@ -6,12 +6,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from mdlt_timm.config import own, recipes
+from mdlt_timm.config import plugins as own
+from mdlt_timm.config import recipes
 from mdlt_timm.config.base import Settings
 from mdlt_timm.config.load import checked
-from mdlt_timm.data.streaming.address import is_url, shown
+from mdlt_timm.data.shards.streaming.address import is_url, shown
 from mdlt_timm.errors import UserError, unknown
-from mdlt_timm.system import check_format
+from mdlt_timm.runtime.files import check_format
 
 FORMAT_VERSION = 1
 

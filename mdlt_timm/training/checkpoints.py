@@ -12,8 +12,8 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from mdlt_timm.errors import UserError
-from mdlt_timm.progress import say
-from mdlt_timm.system import atomic, check_format
+from mdlt_timm.runtime.files import atomic, check_format
+from mdlt_timm.runtime.progress import say
 
 FORMAT_VERSION = 1
 KEPT = 2

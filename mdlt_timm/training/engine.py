@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from mdlt_timm.config.schema import Stage
-from mdlt_timm.data import draws
 from mdlt_timm.methods.base import Average, Batch, Part
 from mdlt_timm.methods.objective import Objective, Update, build
+from mdlt_timm.runtime import rng as draws
+from mdlt_timm.runtime.distributed import Processes
 from mdlt_timm.training import optimizers
-from mdlt_timm.training.processes import Processes
 
 
 def reseed(device: torch.device, *parts: int | str) -> None:

@@ -10,16 +10,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mdlt_timm.config.rules import is_pretext
-from mdlt_timm.data import draws
-from mdlt_timm.data.order import Order
+from mdlt_timm.config.compatibility import is_pretext
+from mdlt_timm.data.loading.sampler import Order
 from mdlt_timm.errors import UserError
 from mdlt_timm.methods.base import Part
-from mdlt_timm.progress import Progress
-from mdlt_timm.training import feeds
+from mdlt_timm.runtime import rng as draws
+from mdlt_timm.runtime.faults import Stopped
+from mdlt_timm.runtime.progress import Progress
+from mdlt_timm.training import batches as feeds
 from mdlt_timm.training.engine import Engine
-from mdlt_timm.training.faults import Stopped
-from mdlt_timm.training.job import Job, Tensors
+from mdlt_timm.training.state import Job, Tensors
 
 
 @dataclass

@@ -2,7 +2,7 @@ import pytest
 
 from mdlt_timm.config.load import load_config
 from mdlt_timm.config.recipes import MAIN_STAGE, combine, dump, parse, shipped
-from mdlt_timm.config.schedule import follow_data
+from mdlt_timm.config.resolve import follow_data
 
 METHODS, PROTOCOLS = list(shipped(["methods"])), list(shipped(["benchmarks"]))
 HOLDOUT = {"data.holdout": ["a"]}

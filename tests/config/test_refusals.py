@@ -6,9 +6,9 @@ import sys
 import pytest
 import yaml
 
+from mdlt_timm.config.compatibility import check_processes
 from mdlt_timm.config.load import load_config
 from mdlt_timm.config.recipes import SHORTHANDS, flatten
-from mdlt_timm.config.rules import check_processes
 from mdlt_timm.errors import UserError
 
 COMMANDS = {

@@ -4,7 +4,7 @@ import pytest
 
 from mdlt_timm.config.load import load_config
 from mdlt_timm.config.recipes import MAIN_STAGE, shipped
-from mdlt_timm.config.schedule import follow_data
+from mdlt_timm.config.resolve import follow_data
 from mdlt_timm.errors import UserError
 from tests import tiny
 

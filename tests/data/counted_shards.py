@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mdlt_timm.data.manifest import INDEX, INDEX_SCHEMA, MANIFEST, SPLITS, Manifest, Shard, StoredFile
+from mdlt_timm.data.shards.manifest import INDEX, INDEX_SCHEMA, MANIFEST, SPLITS, Manifest, Shard, StoredFile
 
 
 def content(row, salt=""):

@@ -7,8 +7,8 @@ from collections import Counter
 import numpy as np
 from PIL import Image
 
-from mdlt_timm.data.manifest import SPLITS
-from mdlt_timm.data.shards import Shards
+from mdlt_timm.data.shards.manifest import SPLITS
+from mdlt_timm.data.shards.reader import Shards
 
 
 def picture(name, size=(16, 12)):

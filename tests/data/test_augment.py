@@ -7,7 +7,8 @@ from torchvision import transforms
 from torchvision.transforms import functional
 
 from mdlt_timm.config.schema import Augment
-from mdlt_timm.data import augment, draws
+from mdlt_timm.data.loading import augment
+from mdlt_timm.runtime import rng as draws
 
 PLAIN = torch.zeros(3, 1, 1), torch.ones(3, 1, 1)
 

@@ -18,9 +18,9 @@ from scipy.io import savemat
 from mdlt_timm.data.benchmarks.digit_sets import DIGIT_SETS
 from mdlt_timm.data.benchmarks.download import Download, download
 from mdlt_timm.data.benchmarks.official import BENCHMARKS
-from mdlt_timm.data.manifest import SPLITS
-from mdlt_timm.data.shards import Shards
-from mdlt_timm.data.streaming import transfer
+from mdlt_timm.data.shards.manifest import SPLITS
+from mdlt_timm.data.shards.reader import Shards
+from mdlt_timm.data.shards.streaming import transfer
 from mdlt_timm.errors import UserError
 from tests.data.file_server import serve
 

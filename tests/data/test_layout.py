@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from mdlt_timm.data.imbalance import thin
-from mdlt_timm.data.layout import lay_out
-from mdlt_timm.data.order import Order
+from mdlt_timm.data.loading.sampler import Order
 from mdlt_timm.data.prepare import make_shards
-from mdlt_timm.data.shards import Shards
+from mdlt_timm.data.prepare.layout import lay_out
+from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.data.sources.base import Location, Source, SourceImage
 from tests.data.pictures import put
 

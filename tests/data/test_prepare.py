@@ -13,9 +13,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from mdlt_timm.data import convert
-from mdlt_timm.data.prepare import prepare
-from mdlt_timm.data.shards import Shards
+from mdlt_timm.data.prepare import convert, prepare
+from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.errors import UserError
 from tests.data.pictures import encoded, jpegs, picture, put, refusal, rows, tree
 
@@ -207,7 +206,9 @@ def test_a_dead_worker_ends_in_a_message(source, tmp_path, mdlt, monkeypatch):
 
 def test_a_full_disk_ends_in_a_message_and_the_same_command_finishes(source, made, tmp_path, mdlt, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("mdlt_timm.data.writing._read", lambda *_: os.write(os.open("/dev/full", os.O_WRONLY), b"x"))
+        patch.setattr(
+            "mdlt_timm.data.prepare.writing._read", lambda *_: os.write(os.open("/dev/full", os.O_WRONLY), b"x")
+        )
         assert "Free some space" in refusal(mdlt, source, "--out", tmp_path / "out", *FLAGS)
     assert not (tmp_path / "out/manifest.json").exists()
     assert mdlt("prepare", source, "--out", tmp_path / "out", *FLAGS)[0] == 0

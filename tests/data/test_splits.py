@@ -9,8 +9,7 @@ from PIL import Image
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from mdlt_timm.data import splits
-from mdlt_timm.data.prepare import make_shards, prepare
+from mdlt_timm.data.prepare import make_shards, prepare, splits
 from mdlt_timm.data.sources.base import Location, Source, SourceImage
 from tests.data.pictures import counts, encoded, picture, put, refusal, rows, tree
 

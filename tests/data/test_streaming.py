@@ -11,9 +11,9 @@ import traceback
 import numpy as np
 import pytest
 
-from mdlt_timm.data.shards import Shards
-from mdlt_timm.data.streaming import transfer
-from mdlt_timm.data.streaming.address import parse, shown
+from mdlt_timm.data.shards.reader import Shards
+from mdlt_timm.data.shards.streaming import transfer
+from mdlt_timm.data.shards.streaming.address import parse, shown
 from mdlt_timm.errors import UserError
 from tests.data.counted_shards import content, counted_shards
 from tests.data.file_server import serve

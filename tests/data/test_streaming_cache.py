@@ -9,9 +9,9 @@ import time
 import numpy as np
 import pytest
 
-from mdlt_timm.data.order import Order
-from mdlt_timm.data.shards import Shards
-from mdlt_timm.data.streaming.cache import LIVE_SECONDS, SHA256
+from mdlt_timm.data.loading.sampler import Order
+from mdlt_timm.data.shards.reader import Shards
+from mdlt_timm.data.shards.streaming.cache import LIVE_SECONDS, SHA256
 from tests.data.counted_shards import content, counted_shards
 from tests.data.file_server import serve
 
@@ -153,7 +153,7 @@ def test_an_open_shard_survives_its_eviction(server, tmp_path):
 
 def test_a_kill_during_a_download_leaves_nothing_in_the_way(server, tmp_path):
     server.faults["train-0.tar"] = ["stall"]
-    code = "import sys; from mdlt_timm.data.shards import Shards; next(Shards(*sys.argv[1:]).read([0]))"
+    code = "import sys; from mdlt_timm.data.shards.reader import Shards; next(Shards(*sys.argv[1:]).read([0]))"
     with subprocess.Popen([sys.executable, "-c", code, server.url, tmp_path]) as process:
         assert server.stalled.wait(60)
         process.kill()

@@ -11,10 +11,10 @@ from safetensors.torch import load_file
 
 import mdlt_timm
 from mdlt_timm.config.schema import Data
-from mdlt_timm.data.shards import Shards
-from mdlt_timm.data.view import View
+from mdlt_timm.data.loading.subset import View
+from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.errors import UserError
-from mdlt_timm.runs import RunFolder
+from mdlt_timm.runs.folder import RunFolder
 from tests import tiny
 
 # Centroids, counts, measured BatchNorm statistics, cached views, a new split and thinning: all that could leak.

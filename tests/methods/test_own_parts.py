@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 from mdlt_timm.config.load import load_config
 from mdlt_timm.errors import UserError
-from mdlt_timm.runs import RunFolder
+from mdlt_timm.runs.folder import RunFolder
 from tests import launching, tiny
 from tests.methods.toy import Data, Toy
 

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from mdlt_timm.config.load import load_config
-from mdlt_timm.config.schedule import follow_data
-from mdlt_timm.data import draws
+from mdlt_timm.config.resolve import follow_data
 from mdlt_timm.methods.base import Batch
+from mdlt_timm.runtime import rng as draws
+from mdlt_timm.runtime.distributed import Processes
 from mdlt_timm.training.engine import Engine, reseed
-from mdlt_timm.training.processes import Processes
 
 # A pair with one image, empty pairs, and a class that only one domain has.
 COUNTS = [[30, 9, 3, 1], [2, 6, 14, 0], [8, 0, 8, 0]]

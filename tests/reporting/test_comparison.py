@@ -14,11 +14,11 @@ from markdown_it import MarkdownIt
 from scipy.spatial.distance import jensenshannon
 from scipy.stats import pearsonr, sem
 
-from mdlt_timm.reporting import across_runs
-from mdlt_timm.reporting.comparison import find_runs
-from mdlt_timm.reporting.finding import find_entries
-from mdlt_timm.reporting.grouping import group_runs
-from mdlt_timm.runs import RunFolder
+from mdlt_timm.reporting.comparison import across_runs
+from mdlt_timm.reporting.comparison.grouping import group_runs
+from mdlt_timm.reporting.comparison.page import find_runs
+from mdlt_timm.runs.discovery import find_entries
+from mdlt_timm.runs.folder import RunFolder
 from tests.reporting.html_page import Page
 
 LR, STEPS = "stages.representation.optimizer.lr", "stages.representation.steps"
@@ -291,7 +291,7 @@ def test_out_keeps_foreign_and_edited_files_and_drops_its_own_stale_ones(make, r
 
 
 def test_an_interrupted_report_can_be_made_again(make, report, mdlt, tmp_path, monkeypatch):
-    from mdlt_timm.reporting import report_folder
+    from mdlt_timm.reporting.comparison import folder as report_folder
 
     def interrupted(path, real=report_folder.atomic):
         if path.name == "tables.csv":
@@ -310,7 +310,7 @@ def test_an_interrupted_report_can_be_made_again(make, report, mdlt, tmp_path, m
 def test_wandb_gets_the_runs_of_the_tables(make, mdlt, tmp_path, monkeypatch):
     calls = []
     stand_in = SimpleNamespace(save_report=lambda *given: calls.append(given) or "the-url")
-    monkeypatch.setitem(sys.modules, "mdlt_timm.reporting.wandb_report", stand_in)
+    monkeypatch.setitem(sys.modules, "mdlt_timm.integrations.wandb.report", stand_in)
     kept, _ = make("a"), make("repeat")
     status, _, err = mdlt("report", tmp_path / "runs", "--out", tmp_path / "out", "--wandb", "me/mine")
     ((runs, out, target),) = calls

@@ -12,7 +12,7 @@ from matplotlib import rc_context
 from PIL import Image
 from scipy.spatial.distance import jensenshannon
 
-from mdlt_timm.reporting.distribution import distribution_figure
+from mdlt_timm.reporting.dataset.distribution import distribution_figure
 from tests.data.counted_shards import counted_shards
 
 COUNTS = [[101, 100, 21, 20], [0, 1, 30, 200], [0, 0, 0, 0]]

@@ -8,14 +8,14 @@ import torch
 from PIL import Image
 
 from mdlt_timm.config.schema import Data
-from mdlt_timm.data.shards import Shards
-from mdlt_timm.data.view import View
+from mdlt_timm.data.loading.subset import View
+from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.errors import UserError
-from mdlt_timm.reporting.analysis_files import load_arrays, thumbnail_file
-from mdlt_timm.reporting.run_page import write_run_report
-from mdlt_timm.runs import RunFolder
-from mdlt_timm.training import analysis
-from mdlt_timm.training.scoring import score
+from mdlt_timm.evaluation import analysis
+from mdlt_timm.evaluation.scoring import score
+from mdlt_timm.reporting.run.page import write_run_report
+from mdlt_timm.runs.arrays import load_arrays, thumbnail_file
+from mdlt_timm.runs.folder import RunFolder
 from tests import tiny
 from tests.reporting.html_page import Page
 

@@ -7,9 +7,9 @@ import yaml
 from mdlt_timm.cli import main, train
 from mdlt_timm.config.load import load_config
 from mdlt_timm.config.recipes import shipped
-from mdlt_timm.sweeps.cells import expand
+from mdlt_timm.sweeps.datasets import Place
+from mdlt_timm.sweeps.grid import expand
 from mdlt_timm.sweeps.jobs import first_jobs
-from mdlt_timm.sweeps.places import Place
 from mdlt_timm.sweeps.schema import load_sweep
 
 

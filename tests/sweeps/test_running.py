@@ -6,8 +6,8 @@ import pytest
 import yaml
 from safetensors.torch import load_file
 
-from mdlt_timm.runs import RunFolder
-from mdlt_timm.sweeps import pool
+from mdlt_timm.runs.folder import RunFolder
+from mdlt_timm.sweeps import executor as pool
 from tests import tiny
 
 # A loss that, if the environment says so, kills its process outright or sends SIGTERM to the sweep.

@@ -26,7 +26,7 @@ SMALL = ["--model", "test_resnet", "--image-size", "16"]
     ],
 )
 def test_a_case_gives_a_ratio_with_its_baseline_and_phases(case, arguments, tiny_shards, monkeypatch):
-    monkeypatch.setattr("mdlt_timm.training.passes.LARGEST_BATCH", 16)
+    monkeypatch.setattr("mdlt_timm.models.extractor.LARGEST_BATCH", 16)
     module, parser = importlib.import_module(f"tools.cases.{benchmark.CASES[case]}"), argparse.ArgumentParser()
     module.add_arguments(parser)
     source = [f"--source={tiny_shards.parent}/images", f"--split-file={tiny_shards.parent}/split.csv"]

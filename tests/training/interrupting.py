@@ -7,9 +7,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from mdlt_timm.progress import Progress
-from mdlt_timm.runs import RunFolder
-from mdlt_timm.training import checkpoints, passes, prelude
+from mdlt_timm.models import extractor as passes
+from mdlt_timm.runs.folder import RunFolder
+from mdlt_timm.runtime.progress import Progress
+from mdlt_timm.training import checkpoints
+from mdlt_timm.training import setup as prelude
 from mdlt_timm.training.loop import StageLoop
 from tests import tiny
 

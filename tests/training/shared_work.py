@@ -9,8 +9,9 @@ import torch
 
 from mdlt_timm.config.load import load_config
 from mdlt_timm.config.recipes import shipped
-from mdlt_timm.data.loader import Decoder
-from mdlt_timm.training import backbone, optimizers
+from mdlt_timm.data.loading.loader import Decoder
+from mdlt_timm.models import backbone
+from mdlt_timm.training import optimizers
 from mdlt_timm.training.engine import Engine
 from tests import tiny
 from tests.training.interrupting import shrink_batches, stop_at

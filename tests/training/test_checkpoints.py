@@ -7,10 +7,10 @@ import torch
 
 from mdlt_timm.config.schema import Optimizer
 from mdlt_timm.errors import UserError
+from mdlt_timm.runtime.faults import Signals
 from mdlt_timm.training import checkpoints, loop, optimizers
 from mdlt_timm.training.checkpoints import Checkpoints
-from mdlt_timm.training.faults import Signals
-from mdlt_timm.training.job import Job
+from mdlt_timm.training.state import Job
 from tests import tiny
 from tests.training.interrupting import assert_identical, on_progress
 

@@ -14,8 +14,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from mdlt_timm.runs import RunFolder
-from mdlt_timm.training import analysis
+from mdlt_timm.evaluation import analysis
+from mdlt_timm.runs.folder import RunFolder
 from mdlt_timm.training.checkpoints import Checkpoints
 from tests import launching, tiny
 from tests.training.interrupting import assert_same_run, command, refusal, saved, stop_at

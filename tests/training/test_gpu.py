@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from mdlt_timm.config.recipes import shipped
-from mdlt_timm.runs import RunFolder
+from mdlt_timm.runs.folder import RunFolder
 from mdlt_timm.training.engine import Engine
 from tests import launching, tiny
 

@@ -8,9 +8,9 @@ import torch
 from mdlt_timm.config.recipes import shipped
 from mdlt_timm.errors import UserError
 from mdlt_timm.methods.base import Head
-from mdlt_timm.runs import RunFolder
-from mdlt_timm.training.backbone import Backbone
-from mdlt_timm.training.processes import Processes
+from mdlt_timm.models.backbone import Backbone
+from mdlt_timm.runs.folder import RunFolder
+from mdlt_timm.runtime.distributed import Processes
 from tests import tiny
 from tests.training.interrupting import assert_identical, assert_same_run, saved, shrink_batches, train_in_pieces
 

@@ -1,7 +1,7 @@
 import pytest
 
 from mdlt_timm.config.recipes import shipped
-from mdlt_timm.runs import RunFolder
+from mdlt_timm.runs.folder import RunFolder
 from tests import tiny
 from tests.training.interrupting import assert_same_run, shrink_batches, train_in_pieces
 

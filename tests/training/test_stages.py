@@ -11,8 +11,8 @@ from safetensors.torch import load_file
 
 import mdlt_timm
 from mdlt_timm.config.schema import Optimizer
-from mdlt_timm.data.shards import Shards
-from mdlt_timm.runs import RunFolder
+from mdlt_timm.data.shards.reader import Shards
+from mdlt_timm.runs.folder import RunFolder
 from mdlt_timm.training import checkpoints
 from mdlt_timm.training.engine import Engine
 from mdlt_timm.training.optimizers import backbone_groups

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from mdlt_timm.config.recipes import shipped
-from mdlt_timm.data.shards import Shards
-from mdlt_timm.runs import RunFolder
+from mdlt_timm.data.shards.reader import Shards
+from mdlt_timm.runs.folder import RunFolder
 from tests import launching
 from tests.training import shared_work
 from tests.training.interrupting import PASS_BATCH, saved

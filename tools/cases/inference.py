@@ -12,8 +12,8 @@ from PIL import Image
 
 import mdlt_timm
 from mdlt_timm.methods.boda import BoDALoss
-from mdlt_timm.training.export import export
-from mdlt_timm.training.feeds import TrainingPass
+from mdlt_timm.models.export import export
+from mdlt_timm.training.batches import TrainingPass
 from tools.rig import Rig
 from tools.timing import add_model, add_source, medians, prepared
 

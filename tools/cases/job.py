@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import mdlt_timm
-from mdlt_timm.runs import RunFolder
+from mdlt_timm.runs.folder import RunFolder
 from tools.timing import add_source, python, seconds
 
 AS_PUBLISHED = ("penalties.boda.temperature=1", "penalties.coral.weight=1")

@@ -12,11 +12,11 @@ import torch
 from torch.utils.data import ConcatDataset, DataLoader, RandomSampler
 
 from mdlt_timm.config.schema import Augment
-from mdlt_timm.data import draws
-from mdlt_timm.data.augment import to_input
-from mdlt_timm.data.loader import Decoder, Request
-from mdlt_timm.data.order import Order
-from mdlt_timm.data.shards import Shards
+from mdlt_timm.data.loading.augment import to_input
+from mdlt_timm.data.loading.loader import Decoder, Request
+from mdlt_timm.data.loading.sampler import Order
+from mdlt_timm.data.shards.reader import Shards
+from mdlt_timm.runtime import rng as draws
 from tools.baseline import read_splits
 from tools.timing import add_source, medians, prepared
 

@@ -10,9 +10,9 @@ from mdlt_timm.config.schema import Augment, Model
 from mdlt_timm.methods.alignment import coral
 from mdlt_timm.methods.boda import BoDALoss
 from mdlt_timm.methods.smdg import SMDGLoss
-from mdlt_timm.training.backbone import Backbone
-from mdlt_timm.training.passes import Network
-from mdlt_timm.training.processes import Processes
+from mdlt_timm.models.backbone import Backbone
+from mdlt_timm.models.extractor import Network
+from mdlt_timm.runtime.distributed import Processes
 from tools.timing import add_model, medians
 
 DOMAINS, CLASSES, REPEATS = 6, 345, 10

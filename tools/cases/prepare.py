@@ -19,9 +19,9 @@ from pathlib import Path
 
 from PIL import Image
 
-from mdlt_timm.data.convert import jpeg_options
 from mdlt_timm.data.images import is_image
-from mdlt_timm.system import cores
+from mdlt_timm.data.prepare.convert import jpeg_options
+from mdlt_timm.runtime.files import cores
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

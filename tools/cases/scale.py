@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet as pq
 
-from mdlt_timm.data.manifest import INDEX, MANIFEST
-from mdlt_timm.system import sha256, write_json
+from mdlt_timm.data.shards.manifest import INDEX, MANIFEST
+from mdlt_timm.runtime.files import sha256, write_json
 from tools.timing import python
 
 TIMES = 10
@@ -37,11 +37,11 @@ def _enlarge(shards: Path, out: Path) -> None:
 
 def _measure(location: str) -> dict[str, float]:
     from mdlt_timm.config.schema import Augment, Data
-    from mdlt_timm.data import draws
-    from mdlt_timm.data.loader import Decoder, Request
-    from mdlt_timm.data.order import Order
-    from mdlt_timm.data.shards import Shards
-    from mdlt_timm.data.view import View
+    from mdlt_timm.data.loading.loader import Decoder, Request
+    from mdlt_timm.data.loading.sampler import Order
+    from mdlt_timm.data.loading.subset import View
+    from mdlt_timm.data.shards.reader import Shards
+    from mdlt_timm.runtime import rng as draws
 
     def peak() -> float:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)

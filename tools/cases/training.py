@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 import webdataset
 
-from mdlt_timm.training import feeds
+from mdlt_timm.training import batches as feeds
 from tools.baseline import augmentation
 from tools.rig import Rig
 from tools.timing import add_model, add_source, medians, prepared

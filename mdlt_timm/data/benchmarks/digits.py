@@ -6,16 +6,16 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mdlt_timm.data import draws
 from mdlt_timm.data.benchmarks.copies import downloaded_files, files_in
 from mdlt_timm.data.benchmarks.digit_sets import DIGIT_SETS, Digits
 from mdlt_timm.data.benchmarks.download import download
-from mdlt_timm.data.catalog import position_of
 from mdlt_timm.data.images import UnreadableImage
-from mdlt_timm.data.manifest import Split
+from mdlt_timm.data.prepare.catalog import position_of
+from mdlt_timm.data.shards.manifest import Split
 from mdlt_timm.data.sources.base import Files, Location, Source, SourceImage
 from mdlt_timm.errors import UserError, listing
-from mdlt_timm.progress import say
+from mdlt_timm.runtime import rng as draws
+from mdlt_timm.runtime.progress import say
 
 NAME = "digits-mlt"
 DOMAINS = ("mnist-m", "svhn")

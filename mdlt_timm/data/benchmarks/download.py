@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import httpx2
 
-from mdlt_timm.data.streaming import transfer
-from mdlt_timm.data.user_cache import user_cache
+from mdlt_timm.data.shards.streaming import transfer
 from mdlt_timm.errors import UserError
-from mdlt_timm.progress import Progress, say
-from mdlt_timm.system import PARTIAL, exclusive
+from mdlt_timm.runtime.files import PARTIAL, exclusive
+from mdlt_timm.runtime.progress import Progress, say
+from mdlt_timm.runtime.user_cache import user_cache
 
 
 class Download(NamedTuple):

@@ -12,7 +12,7 @@ from mdlt_timm.data.images import is_image
 from mdlt_timm.data.sources.base import Files, Source, fold
 from mdlt_timm.data.sources.tables import from_tables, read_table
 from mdlt_timm.errors import UserError, listing
-from mdlt_timm.progress import say
+from mdlt_timm.runtime.progress import say
 
 SPLITS_URL = (
     "https://raw.githubusercontent.com/YyzHarry/multi-domain-imbalance/"

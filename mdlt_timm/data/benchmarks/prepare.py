@@ -7,9 +7,9 @@ from typing import Any
 
 from mdlt_timm.data.benchmarks import digits as digits_mlt
 from mdlt_timm.data.benchmarks.official import BENCHMARKS, benchmark_of, read_benchmark
-from mdlt_timm.data.manifest import Manifest
-from mdlt_timm.data.prepare import Place, make_shards, prepare
-from mdlt_timm.data.settings import Settings
+from mdlt_timm.data.prepare.build import Place, make_shards, prepare
+from mdlt_timm.data.prepare.settings import Settings
+from mdlt_timm.data.shards.manifest import Manifest
 from mdlt_timm.data.sources.base import Source
 from mdlt_timm.data.sources.detect import read_source
 from mdlt_timm.errors import UserError, unknown

@@ -13,12 +13,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from mdlt_timm.data import draws
 from mdlt_timm.data.images import is_junk
 from mdlt_timm.data.sources.base import MISSING, Files, Location, inside, open_zip
 from mdlt_timm.errors import UserError
-from mdlt_timm.progress import say
-from mdlt_timm.system import atomic
+from mdlt_timm.runtime import rng as draws
+from mdlt_timm.runtime.files import atomic
+from mdlt_timm.runtime.progress import say
 
 ARCHIVE = re.compile(r"\.(zip|tar|tgz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
 DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open, b"\xfd7z": lzma.open}

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from mdlt_timm.data.images import UnreadableImage
-from mdlt_timm.data.manifest import Split
+from mdlt_timm.data.shards.manifest import Split
 from mdlt_timm.errors import UserError
 
 SPLIT_WORDS: dict[str, Split] = {

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mdlt_timm.data.images import is_image, walk
-from mdlt_timm.data.manifest import Split
+from mdlt_timm.data.shards.manifest import Split
 from mdlt_timm.data.sources.base import SPLIT_WORDS, Files, Location, Source, SourceImage, split_in_name
 from mdlt_timm.errors import UserError, listing
-from mdlt_timm.progress import say
+from mdlt_timm.runtime.progress import say
 
 
 class Meaning(NamedTuple):

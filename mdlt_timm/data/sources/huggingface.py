@@ -10,12 +10,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mdlt_timm.data import draws
 from mdlt_timm.data.sources.base import MISSING, SPLIT_WORDS, Location, Source, split_in_name
 from mdlt_timm.data.sources.records import USUAL, Record, find_columns, from_records, text
 from mdlt_timm.errors import UserError, listing
-from mdlt_timm.progress import Progress
-from mdlt_timm.system import atomic
+from mdlt_timm.runtime import rng as draws
+from mdlt_timm.runtime.files import atomic
+from mdlt_timm.runtime.progress import Progress
 
 SAVED = ("dataset_dict.json", "state.json")  # what `save_to_disk` leaves
 

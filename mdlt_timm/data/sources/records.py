@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from mdlt_timm.data.manifest import Split
+from mdlt_timm.data.shards.manifest import Split
 from mdlt_timm.data.sources.base import SPLIT_WORDS, Location, Source, SourceImage, fold
 from mdlt_timm.data.sources.folders import folder_of, left_out, meanings
 from mdlt_timm.errors import UserError, listing, unknown
-from mdlt_timm.progress import say
+from mdlt_timm.runtime.progress import say
 
 # The usual names of each role's column, the most telling first.
 USUAL = {

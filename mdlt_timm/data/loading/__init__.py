@@ -1,0 +1,1 @@
+"""Shards to batches: which images, in what order, decoded and augmented."""

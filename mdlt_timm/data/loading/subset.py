@@ -1,0 +1,55 @@
+"""Which rows of the index a run trains, validates and tests on. Holding out or thinning copies no image."""
+
+import numpy as np
+
+from mdlt_timm.config.schema import Data
+from mdlt_timm.data.imbalance import thin
+from mdlt_timm.data.shards.manifest import Split
+from mdlt_timm.data.shards.reader import Shards
+from mdlt_timm.errors import UserError, unknown
+from mdlt_timm.runtime import rng as draws
+
+
+class View:
+    def __init__(self, shards: Shards, data: Data, seed: int) -> None:
+        self.shards = shards
+        names = shards.manifest.domains
+        for name in data.holdout:
+            if name not in names:
+                raise unknown("domain", name, names)
+        held = np.isin(shards.domain, [names.index(name) for name in data.holdout])
+        self.train, self.val, self.test = (
+            rows[~held[rows]] for rows in (shards.rows("train"), shards.rows("val"), shards.rows("test"))
+        )
+        if data.holdout:
+            self.test = np.flatnonzero(held)
+        if data.resplit:
+            self._resplit(np.flatnonzero(~held), data.resplit, seed)
+        if data.thin.ratio:
+            domain, label = shards.domain[self.train], shards.label[self.train]
+            self.train = self.train[thin(domain, label, ratio=data.thin.ratio, classes=data.thin.classes, seed=seed)]
+        self.counts = shards.counts(self.train)
+        # By row, a training image's number for its random draws. Unlike the row, it ignores held-out images.
+        self.place = np.full(len(shards.domain), -1)
+        self.place[self.train[np.argsort(shards.domain[self.train], kind="stable")]] = np.arange(len(self.train))
+        # Methods know only the domains that they train on, numbered from 0.
+        self.training_domains = np.flatnonzero(self.counts.sum(1))
+        self.method_domain = np.cumsum(self.counts.sum(1) > 0) - 1
+
+    def _resplit(self, rows: np.ndarray, share: float, seed: int) -> None:
+        to_val = np.zeros(len(rows), dtype=bool)
+        for domain in np.unique(self.shards.domain[rows]):
+            inside = np.flatnonzero(self.shards.domain[rows] == domain)
+            random = np.random.default_rng(draws.key(seed, "resplit", self.shards.manifest.domains[domain]))
+            to_val[random.permutation(inside)[: int(share * len(inside))]] = True
+        self.train, self.val = rows[~to_val], rows[to_val]
+
+    def require(self, *splits: Split) -> None:
+        for split in splits:
+            if len(getattr(self, split)):
+                continue
+            location = self.shards.store.location
+            if len(self.shards.rows(split)):
+                raise UserError(f"{location} leaves no {split} images in these domains. Hold out fewer or others.")
+            flag = "--resplit" if split == "train" else f"--resplit, and no --{split}-per-pair 0"
+            raise UserError(f"{location} has no {split} images. Prepare the data again with {flag}.")

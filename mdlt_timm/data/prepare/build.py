@@ -1,0 +1,129 @@
+"""Any source to a folder of shards: list, convert, split, lay out, write."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mdlt_timm.data.prepare.assign import Assignment
+from mdlt_timm.data.prepare.catalog import NO_SPLIT, Catalog
+from mdlt_timm.data.prepare.convert import Converted, convert
+from mdlt_timm.data.prepare.destination import Destination
+from mdlt_timm.data.prepare.layout import WINDOW, lay_out
+from mdlt_timm.data.prepare.settings import Settings
+from mdlt_timm.data.prepare.writing import write
+from mdlt_timm.data.shards.manifest import SPLITS, Manifest
+from mdlt_timm.data.sources.base import Source
+from mdlt_timm.data.sources.detect import read_source
+from mdlt_timm.errors import UserError, listing
+from mdlt_timm.runtime.files import cores
+from mdlt_timm.runtime.progress import say
+
+Place = str | PathLike[str]
+
+
+def prepare(
+    source: Place | Sequence[Place],
+    out: Place,
+    *,
+    split_file: Place | Sequence[Place] | None = None,
+    size: int = 256,
+    root: Place | None = None,
+    subset: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    **settings: Any,
+) -> Manifest:
+    """`mdlt prepare`: its flags are the keywords, but for `columns`.
+
+    That names a table's columns by role: `{"path": …, "label": …, "domain": …, "split": …, "group": …}`.
+    """
+
+    def read(scratch: Path) -> Source:
+        folder = None if root is None else Path(root).expanduser()
+        named = {**(columns or {}), **({"split": ""} if settings.get("resplit") else {})}
+        return read_source(_several(source), _several(split_file), folder, subset, named, scratch)
+
+    return make_shards(read, out, size=size, **settings)
+
+
+def make_shards(
+    source: Source | Callable[[Path], Source], out: Place, *, workers: int | None = None, **values: Any
+) -> Manifest:
+    """Turn a list of images, with or without given splits, into shards. `values` are the fields of `Settings`.
+
+        images = [SourceImage("photo/dog/1.jpg", "photo", "dog", Location("/data/1.jpg"), "train"), …]
+        make_shards(Source("pets", images, official_split=True), "shards", size=128)
+
+    `source` may be a function instead. It is called once `out` is known to be free, with a scratch folder that survives
+    a kill and is removed at the end. The split stays official only if no image was left out of it or moved.
+    """
+    settings, destination = Settings.checked(values), Destination(Path(out).expanduser())
+    if workers is not None and workers < 1:
+        raise UserError(f"--workers {workers}: give at least 1.")
+    with destination.claimed(settings):
+        source = source if isinstance(source, Source) else source(destination.work)
+        if settings.resplit:
+            source = replace(source, images=[image._replace(split=None) for image in source.images])
+        catalog = Catalog(source)
+        if destination.holds(source.name, catalog.digest):
+            say(f"{destination.folder} already holds these shards, finished. Nothing to do.")
+        else:
+            destination.finish(_build(source, catalog, settings, destination.work, workers or cores()))
+    assert destination.finished
+    return destination.finished
+
+
+def _build(source: Source, catalog: Catalog, settings: Settings, work: Path, workers: int) -> Manifest:
+    # Said before the long work, so that a source that was misread can be stopped early.
+    for role, title, names in (("domain", "Domains", catalog.domains), ("label", "Classes", catalog.classes)):
+        doubt = f". If there are more, check the folder levels or pass --{role}-column." if len(names) == 1 else ""
+        say(f"{title} ({len(names)}): {listing(names, 8)}{doubt}")
+    assignment = Assignment(catalog, settings)
+    converted = convert(catalog.locations, work, size=settings.size, workers=workers)
+    notes = _account(catalog, converted, settings.skip_unreadable)
+    split = assignment(converted.facts)
+    plan = lay_out(catalog.domain, catalog.label, split, shard_size=settings.shard_size, seed=settings.seed)
+    shards, index = write(plan, catalog, converted, work, workers)
+    counts = " / ".join(f"{np.count_nonzero(split == number):,} {name}" for number, name in enumerate(SPLITS))
+    say(f"Wrote {counts} images in {len(shards)} shards, {sum(shard.bytes for shard in shards) / 1e6:,.1f} MB.")
+    return Manifest(
+        name=source.name,
+        official_split=source.official_split and assignment.as_given and not converted.failures,
+        domains=catalog.domains,
+        classes=catalog.classes,
+        size=settings.size,
+        reduced=int(converted.facts["reduced"][split != NO_SPLIT].sum()),
+        window=WINDOW,
+        index=index,
+        shards=shards,
+        notes=source.notes | notes | assignment.notes,
+        settings=settings.model_dump(),
+        source_digest=catalog.digest,
+    )
+
+
+def _account(catalog: Catalog, converted: Converted, skip_unreadable: bool) -> dict[str, Any]:
+    """Say what was wrong with the source, and stop if images are lost without the user's leave."""
+    unreadable = {catalog.paths[image]: reason for image, reason in converted.failures.items()}
+    if unreadable:
+        say("\n".join(f"{path}: {reason}" for path, reason in unreadable.items()))
+        lost = f"{len(unreadable):,} of {len(catalog.paths):,} images, listed above, are missing or unreadable."
+        if not skip_unreadable:
+            raise UserError(f"{lost} Mend them or add --skip-unreadable; the work so far is kept.")
+        say(f"{lost} They are left out.")
+    cut = [catalog.paths[image] for image in np.flatnonzero(converted.facts["cut"])]
+    if cut:
+        say(f"Kept {len(cut):,} JPEGs that are cut short, with the missing part grey: {listing(cut, 3)}.")
+    if catalog.repeats:
+        say(f"Left out {catalog.repeats:,} rows that repeat another.")
+    if catalog.respelled:
+        say(f"Joined spellings: {listing(f'{old!r} is {new!r}' for old, new in catalog.respelled.items())}.")
+    notes = {"unreadable": unreadable, "cut": len(cut), "repeated": catalog.repeats, "respelled": catalog.respelled}
+    return {name: value for name, value in notes.items() if value}
+
+
+def _several(places: Place | Sequence[Place] | None) -> list[str]:
+    return [str(places)] if isinstance(places, str | PathLike) else [str(place) for place in places or ()]

@@ -1,0 +1,1 @@
+"""The shard format, and reading it from a disk or a URL."""

@@ -1,0 +1,76 @@
+"""A shard folder, opened: its names, its index as arrays, and each image's bytes."""
+
+import hashlib
+import io
+import json
+import zlib
+from collections.abc import Iterator
+from itertools import groupby
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import ValidationError
+
+from mdlt_timm.data.shards.manifest import FORMAT_VERSION, MANIFEST, SPLITS, Manifest, Split
+from mdlt_timm.data.shards.store import open_store
+from mdlt_timm.errors import UserError
+from mdlt_timm.runtime.files import check_format
+
+
+class Shards:
+    """Images are addressed by *row*, their position in the index."""
+
+    def __init__(self, location: str, cache_dir: str | None = None, cache_gb: float | None = None) -> None:
+        self.store = open_store(str(location), cache_dir, cache_gb)
+        try:
+            stored = json.loads(self.store.manifest())
+            check_format(self.store.location, stored["format_version"], FORMAT_VERSION)
+            self.manifest = Manifest.model_validate(stored)
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, ValidationError):
+            raise self._damaged(MANIFEST) from None
+        self.store.check([self.manifest.index, *self.manifest.shards])
+        with self.store.open(self.manifest.index) as file:
+            content = file.read()
+        if hashlib.sha256(content).hexdigest() != self.manifest.index.sha256:
+            raise self._damaged(self.manifest.index.name)
+        index = pq.ParquetFile(io.BytesIO(content)).read(use_threads=False)
+        self._paths: pa.ChunkedArray = index["path"]
+        self.domain, self.label = (index[name].to_numpy().astype(np.int64) for name in ("domain", "label"))
+        self.split, self.shard, self._offset, self._size, self._crc32 = (
+            index[name].to_numpy() for name in ("split", "shard", "offset", "size", "crc32")
+        )
+
+    def rows(self, split: Split) -> np.ndarray:
+        return np.flatnonzero(self.split == SPLITS.index(split))
+
+    def counts(self, rows: np.ndarray) -> np.ndarray:
+        """How many of `rows` each pair has: [domains, classes]."""
+        shape = len(self.manifest.domains), len(self.manifest.classes)
+        pairs = self.domain[rows] * shape[1] + self.label[rows]
+        return np.bincount(pairs, minlength=shape[0] * shape[1]).reshape(shape)
+
+    def paths(self, rows: np.ndarray) -> list[str]:
+        return self._paths.take(rows).to_pylist()
+
+    def read(self, rows: np.ndarray) -> Iterator[tuple[int, bytes]]:
+        """Yield (position in `rows`, JPEG) in storage order, so that each shard is opened once."""
+        for number, positions in groupby(np.argsort(rows).tolist(), key=lambda position: self.shard[rows[position]]):
+            shard = self.manifest.shards[number]
+            with self.store.open(shard) as file:
+                for position in positions:
+                    row = rows[position]
+                    file.seek(self._offset[row])
+                    jpeg = file.read(self._size[row])
+                    if zlib.crc32(jpeg) != self._crc32[row]:
+                        raise self._damaged(shard.name)
+                    yield position, jpeg
+
+    def prefetch(self, rows: np.ndarray) -> None:
+        """Announce rows that will be read soon, in this order."""
+        self.store.prefetch(self.manifest.shards[number] for number in dict.fromkeys(self.shard[rows].tolist()))
+
+    def _damaged(self, name: str) -> UserError:
+        return UserError(
+            f"{name} in {self.store.location} is damaged or altered. Copy it again, or rerun `mdlt prepare`."
+        )

@@ -1,0 +1,1 @@
+"""An exported model at work: on shards, or on image files."""

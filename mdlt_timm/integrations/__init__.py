@@ -1,0 +1,1 @@
+"""The services that a run can be sent to."""

@@ -1,0 +1,1 @@
+"""Models and shards on the Hugging Face Hub."""

@@ -1,0 +1,1 @@
+"""timm backbones, feature extraction and export."""

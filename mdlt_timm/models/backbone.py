@@ -1,0 +1,166 @@
+"""Any timm model as a feature extractor, and back into a plain timm classifier."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import timm
+import torch
+from timm.models import load_model_config_from_hf, parse_model_name
+from timm.models._hub import load_model_config_from_path
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from mdlt_timm.config.schema import LoRA, Model
+from mdlt_timm.errors import UserError, unknown
+from mdlt_timm.models import digits_cnn  # noqa: F401  (registers itself)
+
+
+@contextmanager
+def blamed_on(name: str, mend: str) -> Iterator[None]:
+    """timm and the Hub raise every kind of error for a model that is missing or doesn't fit its arguments."""
+    try:
+        yield
+    except (UserError, MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:200].rstrip(".")
+        raise UserError(f"the model {name} cannot be used: {reason}. {mend}") from error
+
+
+def describe(name: str) -> dict[str, Any]:
+    """timm's pretrained configuration for a name, `local-dir:` or `hf-hub:`, without loading the weights."""
+    with blamed_on(name, "Check the name or path and, for a private repository, `hf auth login`."):
+        source, identifier = parse_model_name(name)
+        if source:
+            read = load_model_config_from_path if source == "local-dir" else load_model_config_from_hf
+            return read(identifier)[0]
+    known = [*timm.list_models(), *timm.list_pretrained()]
+    if name not in known:
+        raise unknown("model", name, known)
+    described = timm.get_pretrained_cfg(name)
+    return described.to_dict() if described else {"input_size": (3, 224, 224)}
+
+
+def create(name: str, **arguments: Any) -> Any:
+    mend = "Check --image-size and model.args, or the connection; --no-pretrained needs no weights."
+    with blamed_on(name, mend):
+        return timm.create_model(name, **arguments)
+
+
+class Backbone(nn.Module):
+    """A timm classifier with its classifier taken out: images [n, 3, S, S] → features [n, width].
+
+    Taking it out, rather than asking timm for a model without one, keeps the rest exactly as the export will have it.
+    """
+
+    def __init__(self, model: Any, image_size: int, *, frozen_statistics: bool = True) -> None:
+        super().__init__()
+        self.model, self.image_size, self.frozen_statistics = model, image_size, frozen_statistics
+        self.mean, self.deviation = (tuple(model.pretrained_cfg[key]) for key in ("mean", "std"))
+        found = model.get_classifier()
+        found = found if isinstance(found, tuple) else (found,)  # distilled models average two
+        self._classifiers = {name: module for name, module in model.named_modules() if module in found}
+        for name in self._classifiers:
+            model.set_submodule(name, nn.Identity())
+        self._lora: list[Any] = []  # in lists, so as not to be submodules
+        self._compiled: list[Any] = []
+        self.noise = torch.rand(2, 3, image_size, image_size, generator=torch.Generator().manual_seed(0))
+        with torch.no_grad():
+            self.width: int = self.eval()(self.noise).shape[1]
+
+    @classmethod
+    def from_settings(cls, settings: Model, classes: int) -> Self:
+        assert settings.image_size
+        sized = {"img_size": settings.image_size} if describe(settings.name).get("fixed_input_size") else {}
+        model = create(settings.name, pretrained=settings.pretrained, **{**sized, **settings.args}, num_classes=classes)
+        with blamed_on(settings.name, f"Try another --image-size than {settings.image_size}, or another model."):
+            backbone = cls(model, settings.image_size, frozen_statistics=settings.batchnorm != "train")
+        if settings.lora:
+            backbone._add_lora(settings.lora)
+        return backbone
+
+    def forward(self, images: Tensor) -> Tensor:
+        # Passes come in many batch sizes, and would be compiled once for each.
+        model = self._compiled[0] if self._compiled and self.training and torch.is_grad_enabled() else self.model
+        return model(images).flatten(1)
+
+    def compile_training(self, graphs: bool) -> None:
+        self._compiled = [torch.compile(self.model, dynamic=False, mode="reduce-overhead" if graphs else None)]
+
+    def batchnorms(self) -> list[_BatchNorm]:
+        return [module for module in self.modules() if isinstance(module, _BatchNorm)]
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for module in self.batchnorms() if self.frozen_statistics else ():
+            module.eval()
+        return self
+
+    @torch.no_grad()
+    def measure_statistics(self, images: Tensor) -> None:
+        """Frozen at their initial 0 and 1, the statistics of an untrained model would normalise nothing."""
+        self.eval()
+        momenta = {module: module.momentum for module in self.batchnorms()}
+        for module in momenta:
+            module.train().momentum = 1.0
+        self(images)
+        for module, momentum in momenta.items():
+            module.eval().momentum = momentum
+
+    def freeze_unused(self) -> None:
+        """DDP waits for a gradient of every parameter that asks for one."""
+        parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        gradients = torch.autograd.grad(self.eval()(self.noise).sum(), parameters, allow_unused=True)
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            parameter.requires_grad_(gradient is not None)
+
+    def checkpoint_activations(self) -> None:
+        with blamed_on(self.model.pretrained_cfg["architecture"], "Leave out --activation-checkpointing."):
+            self.model.set_grad_checkpointing(True)
+
+    @torch.no_grad()
+    def own_head(self) -> dict[str, Tensor]:
+        """The classifier that was taken out, folded: read off what it does to zero and to each unit vector."""
+        points = torch.cat([torch.zeros(1, self.width), torch.eye(self.width)]).double()
+        outputs = []
+        for classifier in copy.deepcopy(self._classifiers).values():
+            convolution = any(isinstance(layer, nn.Conv2d) for layer in classifier.modules())
+            outputs.append(classifier.eval().double()(points[..., None, None] if convolution else points).flatten(1))
+        logits = torch.stack(outputs).mean(0)
+        return {"weight": (logits[1:] - logits[0]).T.float().contiguous(), "bias": logits[0].float()}
+
+    def _add_lora(self, settings: LoRA) -> None:
+        from peft import LoraConfig, LoraModel
+
+        layers = dict(self.model.named_modules())
+        targets = [name for name, layer in layers.items() if type(layer) is nn.Linear]
+        targets = targets or [name for name, layer in layers.items() if type(layer) is nn.Conv2d and layer.groups == 1]
+        if not targets:
+            raise UserError("this model has no plain linear or convolution layer for LoRA. Remove model.lora.")
+        adapters = LoraConfig(r=settings.rank, lora_alpha=settings.alpha, target_modules=targets)
+        self._lora.append(LoraModel(self.model, adapters, "default"))  # changes self.model in place
+
+    @torch.no_grad()
+    def plain(self, weight: Tensor, bias: Tensor) -> Any:
+        """A copy as a plain timm model on the CPU, with LoRA merged and logits = weight·features + bias."""
+        model = copy.deepcopy(self._lora[0]).merge_and_unload() if self._lora else copy.deepcopy(self.model)
+        model = model.cpu().to(memory_format=torch.contiguous_format).eval()
+        weight, bias = weight.cpu(), bias.cpu()
+        expected = model(self.noise).flatten(1) @ weight.T + bias
+        for name, classifier in copy.deepcopy(self._classifiers).items():
+            for layer in classifier.eval().modules():
+                if isinstance(layer, _BatchNorm):  # LeViT's classifier starts with one
+                    layer.reset_parameters()
+                    assert layer.running_var is not None
+                    layer.running_var.fill_(1 - layer.eps)
+                elif isinstance(layer, nn.Linear | nn.Conv2d) and layer.weight.numel() == weight.numel():
+                    layer.weight.copy_(weight.view_as(layer.weight))
+                    if layer.bias is not None:
+                        layer.bias.copy_(bias)
+            model.set_submodule(name, classifier)
+        logits = model(self.noise)
+        if logits.shape != expected.shape or (logits - expected).abs().max() > 1e-3 * (1 + expected.abs().max()):
+            raise UserError("this model's classifier is not one linear map, so it could not be exported. Use another.")
+        return model

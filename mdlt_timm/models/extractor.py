@@ -1,0 +1,119 @@
+"""Passes over images in evaluation mode, shared among the processes so that each image counts exactly once."""
+
+from collections.abc import Callable, Iterator
+from itertools import tee
+from typing import Any
+
+import numpy as np
+import torch
+from timm.layers import convert_sync_batchnorm
+from torch import Tensor
+
+from mdlt_timm.config.schema import Augment, Runtime
+from mdlt_timm.data.loading.augment import to_input
+from mdlt_timm.data.loading.loader import Decoder, Request, Workers, announced
+from mdlt_timm.data.shards.reader import Shards
+from mdlt_timm.errors import UserError
+from mdlt_timm.models.backbone import Backbone
+from mdlt_timm.runtime.distributed import Processes
+from mdlt_timm.runtime.faults import Stopped
+from mdlt_timm.runtime.progress import Progress
+
+# Pixels in an inference batch. A CPU is fastest while the activations fit its cache, a GPU while it is kept full.
+BATCH_PIXELS = {"cpu": 32 * 96 * 96, "cuda": 256 * 224 * 224}
+LARGEST_BATCH = 1024
+
+
+class Network:
+    """A backbone on the device, with what turns decoded images into its input."""
+
+    def __init__(self, backbone: Backbone, processes: Processes, augment: Augment, *, trains: bool) -> None:
+        self.backbone, self.processes, self.augment = backbone, processes, augment
+        if trains:
+            backbone.freeze_unused()  # with one process too, or its optimizer's state would not fit several
+            if processes.count > 1 and backbone.batchnorms() and not backbone.frozen_statistics:
+                if processes.device.type == "cpu":
+                    raise UserError(
+                        "several CPU processes cannot share BatchNorm statistics that train. "
+                        "Use one process, or --set model.batchnorm=frozen."
+                    )
+                backbone.model = convert_sync_batchnorm(backbone.model)
+        backbone.to(processes.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        # This puts autocast round `backbone.forward` itself, and returns it inside DDP where there are several.
+        self.prepared: Any = processes.accelerator.prepare_model(backbone, evaluation_mode=not trains)
+        self.mean, self.deviation = (
+            torch.tensor(values, device=processes.device).view(3, 1, 1)
+            for values in (backbone.mean, backbone.deviation)
+        )
+        self.batch_size = max(1, min(LARGEST_BATCH, BATCH_PIXELS[processes.device.type] // backbone.image_size**2))
+
+    def input(self, images: Tensor, keys: np.ndarray | None = None) -> Tensor:
+        return to_input(
+            images.to(self.processes.device, non_blocking=True), keys, self.augment, self.mean, self.deviation
+        )
+
+    @torch.no_grad()
+    def features(self, images: Tensor, keys: np.ndarray | None = None) -> Tensor:
+        """uint8 [n, S, S, 3] → [n, F]"""
+        if self.backbone.training:
+            self.backbone.eval()
+        return self.backbone(self.input(images, keys)).float()
+
+
+class Passes:
+    def __init__(
+        self, network: Network, shards: Shards, runtime: Runtime, stopping: Callable[[], bool] = lambda: False
+    ) -> None:
+        self.network, self.shards, self.stopping, self.processes = network, shards, stopping, network.processes
+        count = self.processes.default_workers() if runtime.workers is None else runtime.workers
+        decoder = Decoder(shards, network.backbone.image_size, network.augment)
+        # A pass comes in the middle of training, whose workers hold the next batches.
+        self.for_passes, self.for_training = (
+            Workers(decoder, count, self.processes.device.type == "cuda") for _ in "ab"
+        )
+        self.kept: dict[bytes, Tensor] = {}
+        self.room = runtime.image_cache_gb * 2**30 / self.processes.on_node
+
+    def decoded(self, requests: Iterator[Request]) -> Iterator[tuple[Request, Tensor]]:
+        """The training stream."""
+        mine, theirs = tee(announced(self.shards, requests))
+        return zip(mine, self.for_training.map(theirs), strict=True)
+
+    def batches(
+        self, title: str, rows: np.ndarray, keys: np.ndarray | None = None, *, keep: bool = False
+    ) -> Iterator[tuple[slice, Tensor]]:
+        """This process's share of a pass, as (positions in `rows`, features). `keep` holds on to the decoded images.
+
+        Batches are cut the same way for any number of processes, and dealt round them.
+        """
+        size, processes = self.network.batch_size, self.processes
+        self.network.backbone.eval()  # even if it is: that drops what LeViT and its kin cached from earlier weights
+        cuts = [slice(start, start + size) for start in range(0, len(rows), size)][processes.rank :: processes.count]
+        requests = [Request(rows[cut], None if keys is None else keys[cut]) for cut in cuts]
+        ready = [self.kept.get(request.rows.tobytes()) if keep else None for request in requests]
+        missing = [request for request, images in zip(requests, ready, strict=True) if images is None]
+        fresh = self.for_passes.map(announced(self.shards, missing))
+        with Progress(title, len(rows), "img", show=processes.is_main) as progress:
+            for cut, request, images in zip(cuts, requests, ready, strict=True):
+                if self.stopping():
+                    break
+                if images is None:
+                    images = next(fresh)
+                    if keep and images.nbytes <= self.room:
+                        self.room -= images.nbytes
+                        self.kept[request.rows.tobytes()] = images.clone()  # out of shared or pinned memory
+                yield cut, self.network.features(images, request.keys)
+                progress.advance(min(len(images) * processes.count, len(rows) - progress.done))
+        if processes.any(self.stopping())[0]:
+            raise Stopped
+
+    def features(self, title: str, rows: np.ndarray, keys: np.ndarray | None = None, *, keep: bool = False) -> Tensor:
+        """[len(rows), F], on every process."""
+        features = torch.zeros(len(rows), self.network.backbone.width, device=self.processes.device)
+        for cut, batch in self.batches(title, rows, keys, keep=keep):
+            features[cut] = batch
+        return self.processes.total(features)
+
+    def close(self) -> None:
+        self.for_passes.close()
+        self.for_training.close()

@@ -1,0 +1,1 @@
+"""Tables, figures and a page that compare runs."""

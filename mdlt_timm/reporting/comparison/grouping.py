@@ -1,0 +1,213 @@
+"""Which runs may be averaged.
+
+A *group* is one task: the same data, thinned and split alike, with or without held-out domains. A *row* is one method
+in a group. It has a *cell* for each choice of held-out domains, or a single one, and the runs of a cell differ in
+nothing but their seeds.
+"""
+
+import json
+import math
+import statistics
+import zlib
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mdlt_timm.config.recipes import MAIN_STAGE, flatten
+from mdlt_timm.errors import UserError, listing
+from mdlt_timm.runs.discovery import Entry
+from mdlt_timm.runs.folder import RunFolder
+
+Holdout = tuple[str, ...]
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
+
+# `init` only says where borrowed stages were trained: their settings are among the run's own.
+NOT_SETTINGS = ("format_version", "name", "seed", "data", "init", "runtime")
+# Unless a recipe pins them, these follow the number of training images, which holding out and thinning change.
+FOLLOWING = (".steps", ".validate_every", ".start_step", ".refresh_every", ".anneal_step", ".average.decay")
+
+
+@dataclass(frozen=True)
+class Estimate:
+    mean: float
+    error: float | None  # the standard error over seeds; None from a single one
+    seeds: int  # the fewest of any cell
+
+
+class Run:
+    def __init__(self, entry: Entry) -> None:
+        self.entry, folder = entry, entry.folder
+        self.results, config, record = folder.results(), folder.config(), folder.record()
+        try:
+            self.name: str = entry.method or config["name"]
+            self.data_name: str = entry.data or self.results["data"]["name"]
+            self.seed: int = config["seed"]
+            data = config["data"]
+            self.holdout: Holdout = tuple(data["holdout"])
+            self.thinning: float = data["thin"]["ratio"]
+            self.task = {
+                "fingerprint": self.results["data"]["fingerprint"][:12],
+                "leaves out domains": bool(self.holdout),
+                **flatten({"thin": data["thin"] if self.thinning else None, "shots": data["shots"]}),
+                "resplit": data["resplit"],
+            }
+            self.settings = flatten({key: value for key, value in config.items() if key not in NOT_SETTINGS})
+            self.settings |= {"stages": "+".join(config["stages"])}
+            self.settings |= {f"parts/{name}": digest[:12] for name, digest in record["parts"].items()}
+            self.hardware = {
+                tuple(launch["hardware"][key] for key in ("device", "processes", "threads"))
+                for launch in record["launches"]
+            }
+            self.seconds = training_seconds(folder, list(config["stages"]))
+        except (KeyError, TypeError) as error:
+            raise UserError(f"the files of {folder.path} lack {error}. Restore them, or leave the run out.") from None
+        if self.thinning and entry.sweep:
+            # Each seed thins other classes, so schedules differ between seeds of which the sweep asked the same.
+            self.settings = {key: value for key, value in self.settings.items() if not key.endswith(FOLLOWING)}
+            self.settings["sweep"] = f"{entry.sweep.name}-{zlib.crc32(bytes(entry.sweep)):08x}"
+
+
+def training_seconds(folder: RunFolder, stages: list[str]) -> float | None:
+    """Spent on steps and refreshes, those of borrowed stages included. None if some of it went unrecorded."""
+    launches, config = folder.record()["launches"], folder.config()
+    if not all(launch["seconds"] for launch in launches):  # one was killed
+        return None
+    own = sum(launch["seconds"].get(phase, 0) for launch in launches for phase in (*stages, "refresh"))
+    if not config["init"]:
+        return own
+    source, names = RunFolder(Path(config["init"]["run"])), list(config["stages"])
+    if not source.config_file.is_file() or source.path.resolve() == folder.path.resolve():
+        return None
+    borrowed = training_seconds(source, [s for s in names[: names.index(config["init"]["stage"]) + 1] if s in stages])
+    return None if borrowed is None else own + borrowed
+
+
+@dataclass
+class Row:
+    name: str
+    label: str  # the name, and what tells it from other rows of that name
+    cells: dict[Holdout, list[Run]]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for cell in self.cells.values() for run in cell]
+
+    def estimate(self, value: Callable[[Run], float | None], holdouts: list[Holdout]) -> Estimate | None:
+        """The mean over seeds, then over `holdouts`. None unless each has a value: a part is not the average."""
+        cells = [[x for run in self.cells.get(holdout, ()) if (x := value(run)) is not None] for holdout in holdouts]
+        if not all(cells):
+            return None
+        seeds, error = min(map(len, cells)), None
+        if seeds > 1:
+            error = math.sqrt(sum(statistics.variance(cell) / len(cell) for cell in cells)) / len(cells)
+        return Estimate(statistics.fmean(map(statistics.fmean, cells)), error, seeds)
+
+
+@dataclass
+class Group:
+    title: str
+    holdouts: list[Holdout]  # [()] where nothing is held out
+    rows: list[Row]
+    notes: list[str]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for row in self.rows for run in row.runs]
+
+    @property
+    def leaves_out(self) -> bool:
+        return self.holdouts != [()]
+
+    def estimate(self, row: Row, value: Callable[[Run], float | None]) -> Estimate | None:
+        return row.estimate(value, self.holdouts)
+
+    def baseline(self, name: str | None) -> Row | None:
+        """The row of that label or name; by default ERM's, or else the first."""
+        wanted = name or "erm"
+        matching = [row for row in self.rows if row.label == wanted] or [row for row in self.rows if row.name == wanted]
+        return matching[0] if matching else None if name else self.rows[0]
+
+
+def mean_accuracy(run: Run) -> float:
+    return run.results["test"]["mean"]
+
+
+def group_runs(entries: list[Entry]) -> list[Group]:
+    runs = [Run(entry) for entry in entries if entry.folder.finished]
+    for same in bucket(runs, lambda run: _key(run.task)).values():
+        listed = {(run.entry.sweep, run.entry.data) for run in same}
+        if len(listed) > len(dict(listed)):  # one sweep has these shards under several names, as for two backbones
+            for run in same:
+                run.task["data set"] = run.data_name
+    groups = [_group(same, entries) for same in bucket(runs, lambda run: _key(run.task)).values()]
+    for namesakes in bucket(groups, lambda group: group.title).values():
+        tasks = [group.runs[0].task for group in namesakes]
+        for group, task in zip(namesakes, tasks, strict=True):
+            group.title = _labelled(group.title, task, _differing(tasks))
+    return groups
+
+
+def _group(runs: list[Run], entries: list[Entry]) -> Group:
+    first, notes = runs[0], list[str]()
+    rows = [row for named in bucket(runs, lambda run: run.name).values() for row in _rows(named, notes)]
+    # A held-out domain whose runs are all missing keeps its column, so that the others don't pass for the average.
+    planned = {(run.entry.sweep, run.entry.data) for run in runs if run.entry.sweep and run.holdout}
+    holdouts = {run.holdout for run in runs}
+    holdouts |= {tuple(sorted(each.holdout)) for each in entries if each.holdout and (each.sweep, each.data) in planned}
+    title = first.data_name
+    title += ", held-out domains" * bool(first.holdout) + f", thinned by {first.thinning:.0%}" * bool(first.thinning)
+    return Group(title, sorted(holdouts), rows, notes)
+
+
+def _rows(runs: list[Run], notes: list[str]) -> list[Row]:
+    """Of the runs that have one name."""
+    by_holdout = bucket(runs, lambda run: run.holdout).values()
+    telling = {key for same in by_holdout for key in _differing([run.settings for run in same])}
+    differing = _differing([run.settings for run in runs])
+    # A sweep searches for each held-out domain apart, as DomainBed does. Other runs must agree in what users choose.
+    if len({run.entry.sweep for run in runs}) > 1 or not runs[0].entry.sweep:
+        telling |= {key for key in differing if not key.endswith(FOLLOWING)}
+    keys = [key for key in differing if key in telling]
+    rows = []
+    for same in bucket(runs, lambda run: _key([run.settings.get(key) for key in keys])).values():
+        row = Row(same[0].name, _labelled(same[0].name, same[0].settings, keys), {})
+        for (holdout, seed), (kept, *repeats) in bucket(same, lambda run: (run.holdout, run.seed)).items():
+            row.cells.setdefault(holdout, []).append(kept)
+            notes += [f"Left out {run.entry.place}: it repeats seed {seed} of {kept.entry.place}." for run in repeats]
+        if varied := _differing([run.settings for run in row.runs]):
+            notes.append(f"{row.label} differs between held-out domains in {listing(map(_short, varied))}.")
+        rows.append(row)
+    for namesakes in bucket(rows, lambda row: row.label).values():
+        for number, row in enumerate(namesakes if len(namesakes) > 1 else (), 1):
+            row.label += f" #{number}"
+    return rows
+
+
+def bucket(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    buckets: dict[Key, list[Item]] = {}
+    for item in items:
+        buckets.setdefault(key(item), []).append(item)
+    return buckets
+
+
+def _key(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, default=str)
+
+
+def _differing(mappings: list[dict[str, Any]]) -> list[str]:
+    keys = dict.fromkeys(key for mapping in mappings for key in mapping)
+    return [key for key in keys if any(mapping.get(key) != mappings[0].get(key) for mapping in mappings)]
+
+
+def _short(key: str) -> str:
+    return key.removeprefix(f"stages.{MAIN_STAGE}.").removeprefix("stages.")
+
+
+def _labelled(name: str, values: dict[str, Any], keys: list[str]) -> str:
+    # What merely follows from another difference comes last, where a long list is cut.
+    keys = sorted(keys, key=lambda key: key.endswith(FOLLOWING) and not key.endswith(".steps"))
+    shown = {key: f"{value:.3g}" if isinstance(value, float) else value for key, value in values.items()}
+    told = [f"{_short(key)}={shown[key]}" for key in keys if values.get(key) is not None]
+    return f"{name} ({listing(told, 3)})" if told else name

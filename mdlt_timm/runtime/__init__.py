@@ -1,0 +1,1 @@
+"""Processes and devices, files, signals and progress. The only user of Accelerate."""

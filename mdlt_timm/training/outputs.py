@@ -1,0 +1,56 @@
+"""The files of a finished run: predictions, the model, and results.json."""
+
+from typing import Any
+
+from mdlt_timm.evaluation.scoring import Scored
+from mdlt_timm.models.export import export
+from mdlt_timm.runs.folder import FORMAT_VERSION, RunFolder
+from mdlt_timm.runtime.files import atomic, write_csv
+from mdlt_timm.training.state import Job
+
+
+def gather_results(job: Job, test: Scored) -> dict[str, Any]:
+    config, manifest = job.config, job.view.shards.manifest
+    stages = [stage for stage in job.finished if stage["val"]]  # a pretext stage has no accuracy
+    return {
+        "format_version": FORMAT_VERSION,
+        "name": config.name,
+        "seed": config.seed,
+        "test": test.metrics,
+        "val": stages[-1]["val"],
+        "stages": stages,
+        "data": {
+            "name": manifest.name,
+            "fingerprint": manifest.fingerprint,
+            "official_split": manifest.official_split and not (config.data.holdout or config.data.thin.ratio),
+            "domains": manifest.domains,
+            "classes": manifest.classes,
+            "holdout": config.data.holdout,
+            "shots": config.data.shots.model_dump(),
+        },
+        "pairs": {"train": job.view.counts.tolist(), "test": test.table[1].tolist(), "correct": test.table[0].tolist()},
+    }
+
+
+def write_predictions(job: Job, folder: RunFolder, test: Scored) -> None:
+    shards = job.view.shards
+    domains, classes = shards.manifest.domains, shards.manifest.classes
+    columns = shards.paths(test.rows), test.domains, test.labels, test.predictions, test.confidences.tolist()
+    rows = [(path, domains[d], classes[c], classes[p], round(q, 6)) for path, d, c, p, q in zip(*columns, strict=True)]
+    with atomic(folder.predictions_file) as scratch, scratch.open("w", encoding="utf-8") as file:
+        write_csv(file, [("path", "domain", "label", "prediction", "confidence"), *sorted(rows)])
+
+
+def write_model(job: Job, folder: RunFolder) -> None:
+    data, manifest = job.config.data, job.view.shards.manifest
+    about = {
+        "classes": manifest.classes,
+        "domains": manifest.domains,
+        "train_counts": job.view.counts.tolist(),
+        # With these, `evaluate` on the same data takes the same images as the run did.
+        "data_fingerprint": manifest.fingerprint,
+        "seed": job.config.seed,
+        "view": data.model_dump(exclude={"location", "holdout"}),
+        "held_out": [manifest.domains.index(name) for name in data.holdout],
+    }
+    export(job.passes.network.backbone, job.head, folder.model, about)
