@@ -8,7 +8,7 @@ from typing import Any
 from mdlt_timm.config.compatibility import check_processes
 from mdlt_timm.config.schema import DEMO_DATA, Config, Runtime
 from mdlt_timm.data.benchmarks.demo import prepare_demo
-from mdlt_timm.data.loading.subset import View
+from mdlt_timm.data.loading.subset import Subset
 from mdlt_timm.data.shards.manifest import MANIFEST
 from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.errors import UserError
@@ -16,17 +16,14 @@ from mdlt_timm.evaluation import analysis
 from mdlt_timm.integrations.hub.card import write_card
 from mdlt_timm.integrations.hub.push import check_push, push
 from mdlt_timm.integrations.wandb.tracker import Tracker, check_tracking
-from mdlt_timm.models.extractor import Passes
+from mdlt_timm.models.extractor import FeatureExtractor
 from mdlt_timm.runs.folder import RunFolder
-from mdlt_timm.runtime.distributed import Processes
+from mdlt_timm.runtime.distributed import Distributed
 from mdlt_timm.runtime.faults import Signals, explained
-from mdlt_timm.training import checkpoints
-from mdlt_timm.training import outputs as results
-from mdlt_timm.training import resume as claim
-from mdlt_timm.training import setup as prelude
-from mdlt_timm.training.logger import Journal
+from mdlt_timm.training import checkpoints, outputs, resume, setup
+from mdlt_timm.training.logger import Logger
 from mdlt_timm.training.loop import StageLoop
-from mdlt_timm.training.state import Job
+from mdlt_timm.training.state import TrainState
 
 
 def run(config: Config, out: Path) -> dict[str, Any]:
@@ -37,42 +34,42 @@ def run(config: Config, out: Path) -> dict[str, Any]:
     if location is None:
         raise UserError("no data was given. Add --data SHARDS, a folder made by `mdlt prepare` or its URL.")
     with explained(), Signals() as signals, ExitStack() as stack:
-        processes = Processes(config.precision)
-        check_processes(config, processes.count)
-        processes.on_main(lambda: _check_destinations(runtime))
+        distributed = Distributed(config.precision)
+        check_processes(config, distributed.count)
+        distributed.on_main(lambda: _check_destinations(runtime))
 
         def hold() -> None:
-            stack.enter_context(claim.hold(folder, config))
+            stack.enter_context(resume.hold(folder, config))
             if location == DEMO_DATA and not (folder.shards / MANIFEST).is_file():
                 prepare_demo(folder.shards)
 
         if location == DEMO_DATA:
-            processes.on_main(hold)
+            distributed.on_main(hold)
         shards = Shards(str(folder.shards) if location == DEMO_DATA else location, runtime.cache_dir, runtime.cache_gb)
-        view = prelude.complete(config, shards, processes)
+        subset = setup.complete(config, shards, distributed)
         if location != DEMO_DATA:
-            processes.on_main(hold)
-        processes.on_main(lambda: claim.check_same_run(folder, config, shards))
-        if processes.on_main(lambda: folder.finished):
-            processes.say(f"{folder.path} is already finished; nothing to train.")
-            if processes.is_main:  # in case it was killed in its last seconds
+            distributed.on_main(hold)
+        distributed.on_main(lambda: resume.check_same_run(folder, config, shards))
+        if distributed.on_main(lambda: folder.finished):
+            distributed.say(f"{folder.path} is already finished; nothing to train.")
+            if distributed.is_main:  # in case it was killed in its last seconds
                 _write_views(folder, runtime)
         else:
-            job, saved = _open_job(config, folder, view, processes, signals, stack)
-            job.journal.seconds["start-up"] = time.perf_counter() - started
+            state, saved = _open_job(config, folder, subset, distributed, signals, stack)
+            state.logger.seconds["start-up"] = time.perf_counter() - started
             tracker = None
-            if runtime.track and processes.is_main:
-                with job.journal.timed("tracking"):
-                    tracker = stack.enter_context(closing(Tracker(processes.accelerator, folder, runtime)))
-                job.journal.listeners.append(tracker.log)
-            _train(job, folder, saved)
-            _finish(job, folder)
+            if runtime.track and distributed.is_main:
+                with state.logger.timed("tracking"):
+                    tracker = stack.enter_context(closing(Tracker(distributed.accelerator, folder, runtime)))
+                state.logger.listeners.append(tracker.log)
+            _train(state, folder, saved)
+            _finish(state, folder)
             if tracker:
-                with job.journal.timed("tracking"):
+                with state.logger.timed("tracking"):
                     tracker.summarise()
-        if runtime.push and processes.is_main:
+        if runtime.push and distributed.is_main:
             push(folder, runtime.push, public=runtime.public)
-        return processes.on_main(folder.results)
+        return distributed.on_main(folder.results)
 
 
 def _check_destinations(runtime: Runtime) -> None:
@@ -84,64 +81,70 @@ def _check_destinations(runtime: Runtime) -> None:
 
 
 def _open_job(
-    config: Config, folder: RunFolder, view: View, processes: Processes, signals: Signals, stack: ExitStack
-) -> tuple[Job, dict[str, Any] | None]:
+    config: Config, folder: RunFolder, subset: Subset, distributed: Distributed, signals: Signals, stack: ExitStack
+) -> tuple[TrainState, dict[str, Any] | None]:
     """The job as its newest checkpoint left it, and the state of the stage that was running, if one was."""
     store = stack.enter_context(closing(checkpoints.Checkpoints(folder.checkpoints)))
-    newest = processes.on_main(store.newest)
-    saved = checkpoints.load(newest) if newest else prelude.borrowed_model(config, view.shards) if config.init else {}
-    network = prelude.build_network(config, view, processes)
-    passes = stack.enter_context(closing(Passes(network, view.shards, config.runtime, lambda: signals.stop)))
-    processes.on_main(lambda: claim.begin(folder, config, view.shards, processes))
-    job = Job(config, view, passes, store, Journal(folder, saved.get("records", []), processes.is_main), signals)
-    if processes.is_main:
-        stack.callback(claim.record_time, folder, job.journal.seconds)
+    newest = distributed.on_main(store.newest)
+    saved = checkpoints.load(newest) if newest else setup.borrowed_model(config, subset.shards) if config.init else {}
+    network = setup.build_network(config, subset, distributed)
+    extractor = stack.enter_context(
+        closing(FeatureExtractor(network, subset.shards, config.runtime, lambda: signals.stop))
+    )
+    distributed.on_main(lambda: resume.begin(folder, config, subset.shards, distributed))
+    state = TrainState(
+        config, subset, extractor, store, Logger(folder, saved.get("records", []), distributed.is_main), signals
+    )
+    if distributed.is_main:
+        stack.callback(resume.record_time, folder, state.logger.seconds)
     if saved:
-        job.restore(saved)
-    domains = len(view.training_domains)
-    sizes = f"{len(view.train)} training images in {domains} domain{'s' * (domains > 1)}"
-    hardware = f"{processes.count} × {processes.device.type}, {processes.precision}"
-    processes.say(f"{config.name}: {config.model.name} at {config.model.image_size} px, {sizes}, {hardware}")
-    for doubt in prelude.doubts(config, network.backbone):
-        processes.say(f"Warning: {doubt}")
+        state.restore(saved)
+    domains = len(subset.training_domains)
+    sizes = f"{len(subset.train)} training images in {domains} domain{'s' * (domains > 1)}"
+    hardware = f"{distributed.count} × {distributed.device.type}, {distributed.precision}"
+    distributed.say(f"{config.name}: {config.model.name} at {config.model.image_size} px, {sizes}, {hardware}")
+    for doubt in setup.doubts(config, network.backbone):
+        distributed.say(f"Warning: {doubt}")
     if newest:
         step = f" at step {saved['stage']['place']['step']}" if saved["stage"] else ""
-        processes.say(f"continuing from {newest.name}, in stage {min(len(job.finished) + 1, len(config.stages))}{step}")
-    return job, saved.get("stage")
+        distributed.say(
+            f"continuing from {newest.name}, in stage {min(len(state.finished) + 1, len(config.stages))}{step}"
+        )
+    return state, saved.get("stage")
 
 
-def _train(job: Job, folder: RunFolder, saved: dict[str, Any] | None) -> None:
-    for name in list(job.config.stages)[len(job.finished) :]:
-        with job.signals.deferred():
-            selected = StageLoop(job, name, saved).run()
+def _train(state: TrainState, folder: RunFolder, saved: dict[str, Any] | None) -> None:
+    for name in list(state.config.stages)[len(state.finished) :]:
+        with state.signals.deferred():
+            selected = StageLoop(state, name, saved).run()
         saved = None
-        test = job.score("test", job.head).metrics if selected["val"] else None
-        job.finished.append({"name": name, **selected, "test": test})
-        if job.passes.processes.is_main:
-            job.checkpoints.save({**job.model(), "records": job.journal.records}, folder.stage_model(name))
-        job.save(None)
+        test = state.score("test", state.head).metrics if selected["val"] else None
+        state.finished.append({"name": name, **selected, "test": test})
+        if state.extractor.distributed.is_main:
+            state.checkpoints.save({**state.model(), "records": state.logger.records}, folder.stage_model(name))
+        state.save(None)
 
 
-def _finish(job: Job, folder: RunFolder) -> None:
-    view, timed, runtime = job.view, job.journal.timed, job.config.runtime
-    test = job.score("test", job.head)
-    summary = results.gather_results(job, test)
+def _finish(state: TrainState, folder: RunFolder) -> None:
+    subset, timed, runtime = state.subset, state.logger.timed, state.config.runtime
+    test = state.score("test", state.head)
+    summary = outputs.gather_results(state, test)
     if runtime.report:
         with timed("analysis"):
-            rows = analysis.sample_rows(view)
-            sample = job.passes.features("analysis", rows).cpu().numpy()
-    if not job.passes.processes.is_main:
+            rows = analysis.sample_rows(subset)
+            sample = state.extractor.features("analysis", rows).cpu().numpy()
+    if not state.extractor.distributed.is_main:
         return
     with timed("export"):
-        results.write_predictions(job, folder, test)
-        results.write_model(job, folder)
+        outputs.write_predictions(state, folder, test)
+        outputs.write_model(state, folder)
     if runtime.report:
         with timed("analysis"):
-            tested = job.features["test"].cpu().numpy()
-            summary["analysis"] = analysis.write_analysis(folder, view, rows, sample, test, tested)
-    job.checkpoints.wait()
-    claim.record_time(folder, job.journal.seconds)
-    claim.finish(folder, summary)
+            tested = state.features["test"].cpu().numpy()
+            summary["analysis"] = analysis.write_analysis(folder, subset, rows, sample, test, tested)
+    state.checkpoints.wait()
+    resume.record_time(folder, state.logger.seconds)
+    resume.finish(folder, summary)
     with timed("report"):
         _write_views(folder, runtime)
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import torch
 
 from mdlt_timm.config.load import load_config
-from mdlt_timm.data.loading.sampler import Order
+from mdlt_timm.data.loading.sampler import BatchSampler
 from mdlt_timm.data.shards.reader import Shards
-from mdlt_timm.models.extractor import Passes
-from mdlt_timm.runtime.distributed import Processes
-from mdlt_timm.training import setup as prelude
+from mdlt_timm.models.extractor import FeatureExtractor
+from mdlt_timm.runtime.distributed import Distributed
+from mdlt_timm.training import setup
 from mdlt_timm.training.engine import Engine
 
 
@@ -20,17 +20,17 @@ class Rig:
     def __init__(self, shards: Path, args: argparse.Namespace, **settings: object) -> None:
         model = {"name": args.model, "image_size": args.image_size, "pretrained": False}
         self.config = config = load_config(["erm"], {"model": model, "batch_size": args.batch_size, **settings})
-        self.processes = Processes()
-        self.view = prelude.complete(config, Shards(str(shards)), self.processes)
-        self.network = prelude.build_network(config, self.view, self.processes)
-        self.passes = Passes(self.network, self.view.shards, config.runtime)
+        self.distributed = Distributed()
+        self.subset = setup.complete(config, Shards(str(shards)), self.distributed)
+        self.network = setup.build_network(config, self.subset, self.distributed)
+        self.extractor = FeatureExtractor(self.network, self.subset.shards, config.runtime)
         sizes = {"batch_size": config.batch_size, "domains_per_batch": config.domains_per_batch}
-        self.order = Order(self.view.shards, self.view.train, key=0, balanced=False, **sizes)
+        self.sampler = BatchSampler(self.subset.shards, self.subset.train, key=0, balanced=False, **sizes)
 
     def engine(self) -> Engine:
         backbone, stage = self.network.backbone.train(), self.config.stages["representation"]
-        counts = torch.from_numpy(self.view.counts[self.view.training_domains])
-        return Engine(stage, counts, backbone.width, self.processes, 0, backbone.model, self.network.prepared)
+        counts = torch.from_numpy(self.subset.counts[self.subset.training_domains])
+        return Engine(stage, counts, backbone.width, self.distributed, 0, backbone.model, self.network.prepared)
 
     def close(self) -> None:
-        self.passes.close()
+        self.extractor.close()

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mdlt_timm.runtime import rng as draws
+from mdlt_timm.runtime import rng
 from mdlt_timm.runtime.files import cores
 from mdlt_timm.runtime.parallel import in_parallel
 from mdlt_timm.runtime.progress import Progress
@@ -40,11 +40,11 @@ def _draw_pair(task: tuple[Pair, int], out: Path, side: int, seed: int) -> int:
     (domain, name), count = task
     folder = out / domain / name
     folder.mkdir(parents=True)
-    pattern = draws.uniform(draws.key(seed, "class", name), 3 * 4 * 3).reshape(3, 4, 3)
-    tint = draws.uniform(draws.key(seed, "domain", domain), 3)
+    pattern = rng.uniform(rng.key(seed, "class", name), 3 * 4 * 3).reshape(3, 4, 3)
+    tint = rng.uniform(rng.key(seed, "domain", domain), 3)
     cells = max(1, side // 12)
     base = 110 * pattern.repeat(cells, 0).repeat(cells, 1) + 60 * tint
-    random = np.random.default_rng(draws.key(seed, domain, name))
+    random = np.random.default_rng(rng.key(seed, domain, name))
     for number in range(count):
         coarse = Image.fromarray((base + 85 * random.random(base.shape)).astype(np.uint8))
         coarse.resize((side * 4 // 3, side), Image.Resampling.BILINEAR).save(folder / f"{number:06d}.jpg", quality=75)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
-from mdlt_timm.config import plugins as own
+from mdlt_timm.config import plugins
 from mdlt_timm.config.compatibility import check_combinations
 from mdlt_timm.config.parts import PARTS, SLOTS
 from mdlt_timm.config.recipes import SHORTHANDS, Tree, combine, mapping
@@ -88,8 +88,8 @@ def _with_parts(stage: Tree, where: str) -> Tree:
 def _part(slot: str, default: str, given: Any, where: str) -> BaseModel:
     given = {"name": default, **mapping(given, where)}
     name = str(given["name"])
-    if own.is_own(name):
-        part = own.own_class(name)
+    if plugins.is_own(name):
+        part = plugins.own_class(name)
         if part.slot != slot:
             raise UserError(f"{where}: {part.__name__} belongs under `{part.slot}`. Move it there.")
         return checked(part.Settings, given, f"{where}.")

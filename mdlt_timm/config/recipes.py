@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 import yaml
 
-from mdlt_timm.config import plugins as own
+from mdlt_timm.config import plugins
 from mdlt_timm.config.parts import PARTS, SLOTS
 from mdlt_timm.errors import UserError, unknown
 
@@ -158,7 +158,7 @@ def _spelled_out(layer: Tree, folder: Path) -> Tree:
 def _stage(given: Any, name: str, folder: Path) -> Tree:
     def part(value: Any) -> Any:
         value = {"name": value} if isinstance(value, str) else value
-        if own.is_own(_name(value)):
+        if plugins.is_own(_name(value)):
             return {**value, "name": str(folder / os.path.expanduser(value["name"]))}
         return value
 

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from mdlt_timm.errors import UserError
-from mdlt_timm.runtime import rng as draws
+from mdlt_timm.runtime import rng
 
 Direction = Literal["forward", "backward", "balanced"]
 
@@ -30,7 +30,7 @@ def thin(domain: np.ndarray, label: np.ndarray, *, ratio: float, classes: int, s
         present = np.unique(label[domain == number])
         if classes > len(present):
             raise UserError(f"cannot thin {classes} classes of a domain that has {len(present)}. Thin fewer.")
-        drawn[number] = np.random.default_rng(draws.key(seed, "thin", number)).permutation(present)[:classes]
+        drawn[number] = np.random.default_rng(rng.key(seed, "thin", number)).permutation(present)[:classes]
     keep = np.ones(len(domain), dtype=bool)
     for number, kind, members in pairs(domain, label):
         if kind in drawn[number]:
@@ -64,5 +64,5 @@ def tail(
     for number, kind, members in pairs(domain, label):
         # Without the 1e-9, a product that is a whole number could fall just short of it.
         kept = max(1, int(heads[number] * ratio ** -depths[directions[number]][kind] + 1e-9))
-        keep[np.random.default_rng(draws.key(seed, "tail", number, kind)).permutation(members)[:kept]] = True
+        keep[np.random.default_rng(rng.key(seed, "tail", number, kind)).permutation(members)[:kept]] = True
     return keep

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from mdlt_timm.data.images import open_image
-from mdlt_timm.data.loading.subset import View
+from mdlt_timm.data.loading.subset import Subset
 from mdlt_timm.evaluation import mistakes, transferability
 from mdlt_timm.evaluation.label_shift import jensen_shannon
 from mdlt_timm.evaluation.projection import mds, tsne
 from mdlt_timm.evaluation.scoring import Scored
 from mdlt_timm.runs.arrays import Arrays, save_arrays, thumbnail_file
 from mdlt_timm.runs.folder import RunFolder
-from mdlt_timm.runtime import rng as draws
+from mdlt_timm.runtime import rng
 from mdlt_timm.runtime.files import atomic
 
 MOST_PAIRS = 2_500  # DomainNet's 2,070 fit
@@ -22,51 +22,51 @@ TSNE_IMAGES, TSNE_CLASSES = 500, 10
 WORST_PAIRS, MISTAKES_PER_PAIR, THUMBNAIL = 6, 6, 128
 
 # The same for every run, so that methods and seeds are compared on the same images.
-KEY = draws.key("analysis")
+KEY = rng.key("analysis")
 
 
-def sample_rows(view: View) -> np.ndarray:
+def sample_rows(subset: Subset) -> np.ndarray:
     """The training rows whose features `write_analysis` needs, ascending."""
-    rows = view.train
+    rows = subset.train
     # Shards are shuffled when written, so the first ones are as good a sample as any, and streaming fetches few.
-    chosen = _capped(_pairs(view, rows), MOST_IMAGES, TRAINING_IMAGES_PER_PAIR, first=view.shards.shard[rows])
+    chosen = _capped(_pairs(subset, rows), MOST_IMAGES, TRAINING_IMAGES_PER_PAIR, first=subset.shards.shard[rows])
     return np.sort(rows[chosen])
 
 
 def write_analysis(
     folder: RunFolder,
-    view: View,
+    subset: Subset,
     train_rows: np.ndarray,
     train_features: np.ndarray,
     test: Scored,
     test_features: np.ndarray,
 ) -> dict[str, Any]:
     """Write the arrays and thumbnails under `folder.analysis`, and return the headline numbers."""
-    train_pairs, test_pairs = _pairs(view, train_rows), _pairs(view, test.rows)
+    train_pairs, test_pairs = _pairs(subset, train_rows), _pairs(subset, test.rows)
     # A domain without test images, as all are but a held-out one, is represented by its training sample.
-    stand_ins = np.flatnonzero(~np.isin(view.shards.domain[train_rows], test.domains))
+    stand_ins = np.flatnonzero(~np.isin(subset.shards.domain[train_rows], test.domains))
     pairs = np.concatenate([test_pairs, train_pairs[stand_ins]])
     chosen = _capped(pairs, MOST_IMAGES)
     tested, trained = chosen[chosen < len(test_pairs)], stand_ins[chosen[chosen >= len(test_pairs)] - len(test_pairs)]
     features = np.concatenate([test_features[tested], train_features[trained]])
 
-    graph, numbers = _graph(features, pairs[chosen], view.counts.shape)
-    shifts = _centroid_shifts(view, train_pairs, train_features, test_pairs, test_features)
+    graph, numbers = _graph(features, pairs[chosen], subset.counts.shape)
+    shifts = _centroid_shifts(subset, train_pairs, train_features, test_pairs, test_features)
     bins = mistakes.reliability(test.confidences, test.predictions == test.labels)
     # A held-out domain has no training images; its labels are those it is tested on.
-    label_counts = np.where(view.counts.any(1, keepdims=True), view.counts, test.table[1])
+    label_counts = np.where(subset.counts.any(1, keepdims=True), subset.counts, test.table[1])
     label_distances = np.sqrt(jensen_shannon(label_counts))
     arrays = {
         **graph,
-        **_tsne(features, pairs[chosen], view.counts),
-        **_write_mistakes(folder, view, test),
+        **_tsne(features, pairs[chosen], subset.counts),
+        **_write_mistakes(folder, subset, test),
         "centroid_shifts": shifts,
         "label_distances": label_distances,
         "reliability": bins,
         "confusions": mistakes.confusions(test.labels, test.predictions),
     }
     save_arrays(folder, arrays)
-    between_domains = np.triu_indices(len(view.counts), 1)
+    between_domains = np.triu_indices(len(subset.counts), 1)
     numbers |= {
         "centroid_shift": _mean(shifts),
         "label_distance": _mean(label_distances[between_domains]),
@@ -77,8 +77,8 @@ def write_analysis(
     return {**rounded, "images": len(features), "pairs": len(graph["nodes"])}
 
 
-def _pairs(view: View, rows: np.ndarray) -> np.ndarray:
-    return np.ravel_multi_index((view.shards.domain[rows], view.shards.label[rows]), view.counts.shape)
+def _pairs(subset: Subset, rows: np.ndarray) -> np.ndarray:
+    return np.ravel_multi_index((subset.shards.domain[rows], subset.shards.label[rows]), subset.counts.shape)
 
 
 def _capped(pairs: np.ndarray, total: int, each: int | None = None, first: np.ndarray | None = None) -> np.ndarray:
@@ -115,17 +115,21 @@ def _graph(features: np.ndarray, pairs: np.ndarray, shape: tuple[int, ...]) -> t
 
 
 def _centroid_shifts(
-    view: View, train_pairs: np.ndarray, train_features: np.ndarray, test_pairs: np.ndarray, test_features: np.ndarray
+    subset: Subset,
+    train_pairs: np.ndarray,
+    train_features: np.ndarray,
+    test_pairs: np.ndarray,
+    test_features: np.ndarray,
 ) -> np.ndarray:
     """[D, C], NaN for a pair that lacks either centroid."""
     both = np.intersect1d(train_pairs, test_pairs)
-    node_of = np.full(view.counts.size, -1)
+    node_of = np.full(subset.counts.size, -1)
     node_of[both] = np.arange(len(both))
     test_centres = transferability.centroids(test_features, node_of[test_pairs], len(both))
     used = node_of[train_pairs] >= 0
-    shifts = np.full(view.counts.shape, np.nan)
+    shifts = np.full(subset.counts.shape, np.nan)
     shifts.flat[both] = transferability.centroid_shifts(
-        train_features[used], node_of[train_pairs[used]], view.counts.flat[both], test_centres
+        train_features[used], node_of[train_pairs[used]], subset.counts.flat[both], test_centres
     )
     return shifts
 
@@ -140,7 +144,7 @@ def _tsne(features: np.ndarray, pairs: np.ndarray, counts: np.ndarray) -> Arrays
     return {"tsne": tsne(features[rows]), "tsne_pairs": np.stack([domains[rows], labels[rows]], 1)}
 
 
-def _write_mistakes(folder: RunFolder, view: View, test: Scored) -> Arrays:
+def _write_mistakes(folder: RunFolder, subset: Subset, test: Scored) -> Arrays:
     """Thumbnails of the worst pairs' most confident mistakes, which is also where wrong labels show."""
     wrong = np.flatnonzero(test.predictions != test.labels)
     wrong = wrong[np.argsort(-test.confidences[wrong], kind="stable")]
@@ -150,7 +154,7 @@ def _write_mistakes(folder: RunFolder, view: View, test: Scored) -> Arrays:
             for domain, label in mistakes.worst_pairs(test.table)[:WORST_PAIRS]
         ]
     )
-    for number, jpeg in view.shards.read(test.rows[shown]):
+    for number, jpeg in subset.shards.read(test.rows[shown]):
         image, file = open_image(jpeg), thumbnail_file(folder, number)
         image.thumbnail((THUMBNAIL, THUMBNAIL))
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -159,7 +163,7 @@ def _write_mistakes(folder: RunFolder, view: View, test: Scored) -> Arrays:
     return {
         "mistakes": np.stack([test.domains[shown], test.labels[shown], test.predictions[shown]], 1),
         "mistake_confidences": test.confidences[shown],
-        "mistake_paths": np.array(view.shards.paths(test.rows[shown]), dtype=str),
+        "mistake_paths": np.array(subset.shards.paths(test.rows[shown]), dtype=str),
     }
 
 

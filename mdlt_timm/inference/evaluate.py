@@ -14,7 +14,7 @@ from mdlt_timm.config.schema import Augment, Data, Runtime
 from mdlt_timm.data.images import UnreadableImage, find_images, open_image
 from mdlt_timm.data.loading.augment import resized
 from mdlt_timm.data.loading.loader import Workers
-from mdlt_timm.data.loading.subset import View
+from mdlt_timm.data.loading.subset import Subset
 from mdlt_timm.data.shards.manifest import SPLITS, Split
 from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.data.sources.base import fold
@@ -22,8 +22,8 @@ from mdlt_timm.errors import UserError, listing, unknown
 from mdlt_timm.evaluation.scoring import score
 from mdlt_timm.methods.heads import classify
 from mdlt_timm.models.export import Exported, load_exported
-from mdlt_timm.models.extractor import Network, Passes
-from mdlt_timm.runtime.distributed import Processes
+from mdlt_timm.models.extractor import FeatureExtractor, Network
+from mdlt_timm.runtime.distributed import Distributed
 from mdlt_timm.runtime.faults import explained
 from mdlt_timm.runtime.progress import Progress, say
 
@@ -52,15 +52,15 @@ def evaluate(
     seen = about.get("data_fingerprint") == shards.manifest.fingerprint
     settings = Data.model_validate(about.get("view", {}))
     settings.holdout = [shards.manifest.domains[number] for number in about["held_out"]] if seen else []
-    view = View(shards, settings if seen else Data(), about.get("seed", 0))
-    view.require(split)
-    counts = view.counts if seen else _training_counts(exported, view, order)
+    subset = Subset(shards, settings if seen else Data(), about.get("seed", 0))
+    subset.require(split)
+    counts = subset.counts if seen else _training_counts(exported, subset, order)
     # The data's classes first, so that labels index the logits; predicting any other class is an error.
     head = {name: t[order + sorted({*range(len(t))} - {*order})] for name, t in exported.head.items()}
-    network = Network(exported.backbone, Processes(precision), Augment(), trains=False)
-    with explained(), closing(Passes(network, shards, runtime)) as passes:
-        rows = getattr(view, split)
-        return score(head, passes.features(split, rows), shards, rows, counts, settings.shots).metrics
+    network = Network(exported.backbone, Distributed(precision), Augment(), trains=False)
+    with explained(), closing(FeatureExtractor(network, shards, runtime)) as extractor:
+        rows = getattr(subset, split)
+        return score(head, extractor.features(split, rows), shards, rows, counts, settings.shots).metrics
 
 
 def _positions(names: list[str], known: list[str]) -> list[int]:
@@ -69,12 +69,12 @@ def _positions(names: list[str], known: list[str]) -> list[int]:
     return [positions.get(fold(name), -1) for name in names]
 
 
-def _training_counts(exported: Exported, view: View, classes: list[int]) -> np.ndarray:
+def _training_counts(exported: Exported, subset: Subset, classes: list[int]) -> np.ndarray:
     """How many images of each of this data's pairs the model was trained on, if it says; else the data's own N."""
     if not exported.about.get("domains"):
-        return view.counts
+        return subset.counts
     counts = np.array([*exported.about["train_counts"], [0] * len(exported.classes)])  # the last, for unseen domains
-    return counts[np.ix_(_positions(view.shards.manifest.domains, exported.about["domains"]), classes)]
+    return counts[np.ix_(_positions(subset.shards.manifest.domains, exported.about["domains"]), classes)]
 
 
 @dataclass(frozen=True)
@@ -112,11 +112,11 @@ def predict(
         files += find_images(path) if path.is_dir() else [path]
     if not files:
         raise UserError(f"there are no images in {listing(map(str, inputs))}. Give image files or folders of them.")
-    exported, processes = load_exported(str(model)), Processes(precision)
-    head = {name: tensor.to(processes.device) for name, tensor in exported.head.items()}
+    exported, distributed = load_exported(str(model)), Distributed(precision)
+    head = {name: tensor.to(distributed.device) for name, tensor in exported.head.items()}
     results = []
     with explained():
-        batches = _file_features(Network(exported.backbone, processes, Augment(), trains=False), files, workers)
+        batches = _file_features(Network(exported.backbone, distributed, Augment(), trains=False), files, workers)
         if "context" in head and (held := list(batches)):  # it reads the mean of all the input, as one domain
             batches = iter([([path for paths, _ in held for path in paths], torch.cat([f for _, f in held]))])
         for paths, features in batches:
@@ -130,11 +130,11 @@ def predict(
 
 
 def _file_features(network: Network, files: list[Path], workers: int | None) -> Iterator[tuple[list[Path], Tensor]]:
-    processes, size = network.processes, network.batch_size
+    distributed, size = network.distributed, network.batch_size
     batches = [files[start : start + size] for start in range(0, len(files), size)]
     # Unlike shards, originals can be large enough for decoding to outweigh the backbone even on a CPU.
-    count = min(len(batches) - 1, processes.cores, 16) if workers is None else workers
-    pool = Workers(FileDecoder(network.backbone.image_size), count, processes.device.type == "cuda")
+    count = min(len(batches) - 1, distributed.cores, 16) if workers is None else workers
+    pool = Workers(FileDecoder(network.backbone.image_size), count, distributed.device.type == "cuda")
     with closing(pool), Progress("predict", len(files), "img") as progress:
         for batch, (images, faults) in zip(batches, pool.map(batches), strict=True):
             for file, fault in zip(batch, faults, strict=True):

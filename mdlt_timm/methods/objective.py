@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mdlt_timm.config import plugins as own
+from mdlt_timm.config import plugins
 from mdlt_timm.config.base import PartSettings
 from mdlt_timm.config.schema import Stage
 from mdlt_timm.errors import UserError
@@ -16,8 +16,8 @@ from mdlt_timm.methods.base import Batch, Head, Loss, Outputs, Part, Penalty, Re
 
 
 def build(settings: PartSettings, task: Task) -> Any:
-    if own.is_own(settings.name):
-        return own.own_class(settings.name)(settings, task)
+    if plugins.is_own(settings.name):
+        return plugins.own_class(settings.name)(settings, task)
     module, name = settings.code.split(":")
     return getattr(import_module(f"{__package__}.{module}"), name)(settings, task)
 

@@ -15,7 +15,7 @@ from mdlt_timm.data.loading.loader import Decoder, Request, Workers, announced
 from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.errors import UserError
 from mdlt_timm.models.backbone import Backbone
-from mdlt_timm.runtime.distributed import Processes
+from mdlt_timm.runtime.distributed import Distributed
 from mdlt_timm.runtime.faults import Stopped
 from mdlt_timm.runtime.progress import Progress
 
@@ -27,29 +27,29 @@ LARGEST_BATCH = 1024
 class Network:
     """A backbone on the device, with what turns decoded images into its input."""
 
-    def __init__(self, backbone: Backbone, processes: Processes, augment: Augment, *, trains: bool) -> None:
-        self.backbone, self.processes, self.augment = backbone, processes, augment
+    def __init__(self, backbone: Backbone, distributed: Distributed, augment: Augment, *, trains: bool) -> None:
+        self.backbone, self.distributed, self.augment = backbone, distributed, augment
         if trains:
             backbone.freeze_unused()  # with one process too, or its optimizer's state would not fit several
-            if processes.count > 1 and backbone.batchnorms() and not backbone.frozen_statistics:
-                if processes.device.type == "cpu":
+            if distributed.count > 1 and backbone.batchnorms() and not backbone.frozen_statistics:
+                if distributed.device.type == "cpu":
                     raise UserError(
                         "several CPU processes cannot share BatchNorm statistics that train. "
                         "Use one process, or --set model.batchnorm=frozen."
                     )
                 backbone.model = convert_sync_batchnorm(backbone.model)
-        backbone.to(processes.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        backbone.to(distributed.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         # This puts autocast round `backbone.forward` itself, and returns it inside DDP where there are several.
-        self.prepared: Any = processes.accelerator.prepare_model(backbone, evaluation_mode=not trains)
+        self.prepared: Any = distributed.accelerator.prepare_model(backbone, evaluation_mode=not trains)
         self.mean, self.deviation = (
-            torch.tensor(values, device=processes.device).view(3, 1, 1)
+            torch.tensor(values, device=distributed.device).view(3, 1, 1)
             for values in (backbone.mean, backbone.deviation)
         )
-        self.batch_size = max(1, min(LARGEST_BATCH, BATCH_PIXELS[processes.device.type] // backbone.image_size**2))
+        self.batch_size = max(1, min(LARGEST_BATCH, BATCH_PIXELS[distributed.device.type] // backbone.image_size**2))
 
     def input(self, images: Tensor, keys: np.ndarray | None = None) -> Tensor:
         return to_input(
-            images.to(self.processes.device, non_blocking=True), keys, self.augment, self.mean, self.deviation
+            images.to(self.distributed.device, non_blocking=True), keys, self.augment, self.mean, self.deviation
         )
 
     @torch.no_grad()
@@ -60,19 +60,19 @@ class Network:
         return self.backbone(self.input(images, keys)).float()
 
 
-class Passes:
+class FeatureExtractor:
     def __init__(
         self, network: Network, shards: Shards, runtime: Runtime, stopping: Callable[[], bool] = lambda: False
     ) -> None:
-        self.network, self.shards, self.stopping, self.processes = network, shards, stopping, network.processes
-        count = self.processes.default_workers() if runtime.workers is None else runtime.workers
+        self.network, self.shards, self.stopping, self.distributed = network, shards, stopping, network.distributed
+        count = self.distributed.default_workers() if runtime.workers is None else runtime.workers
         decoder = Decoder(shards, network.backbone.image_size, network.augment)
         # A pass comes in the middle of training, whose workers hold the next batches.
         self.for_passes, self.for_training = (
-            Workers(decoder, count, self.processes.device.type == "cuda") for _ in "ab"
+            Workers(decoder, count, self.distributed.device.type == "cuda") for _ in "ab"
         )
         self.kept: dict[bytes, Tensor] = {}
-        self.room = runtime.image_cache_gb * 2**30 / self.processes.on_node
+        self.room = runtime.image_cache_gb * 2**30 / self.distributed.on_node
 
     def decoded(self, requests: Iterator[Request]) -> Iterator[tuple[Request, Tensor]]:
         """The training stream."""
@@ -86,14 +86,16 @@ class Passes:
 
         Batches are cut the same way for any number of processes, and dealt round them.
         """
-        size, processes = self.network.batch_size, self.processes
+        size, distributed = self.network.batch_size, self.distributed
         self.network.backbone.eval()  # even if it is: that drops what LeViT and its kin cached from earlier weights
-        cuts = [slice(start, start + size) for start in range(0, len(rows), size)][processes.rank :: processes.count]
+        cuts = [slice(start, start + size) for start in range(0, len(rows), size)][
+            distributed.rank :: distributed.count
+        ]
         requests = [Request(rows[cut], None if keys is None else keys[cut]) for cut in cuts]
         ready = [self.kept.get(request.rows.tobytes()) if keep else None for request in requests]
         missing = [request for request, images in zip(requests, ready, strict=True) if images is None]
         fresh = self.for_passes.map(announced(self.shards, missing))
-        with Progress(title, len(rows), "img", show=processes.is_main) as progress:
+        with Progress(title, len(rows), "img", show=distributed.is_main) as progress:
             for cut, request, images in zip(cuts, requests, ready, strict=True):
                 if self.stopping():
                     break
@@ -103,16 +105,16 @@ class Passes:
                         self.room -= images.nbytes
                         self.kept[request.rows.tobytes()] = images.clone()  # out of shared or pinned memory
                 yield cut, self.network.features(images, request.keys)
-                progress.advance(min(len(images) * processes.count, len(rows) - progress.done))
-        if processes.any(self.stopping())[0]:
+                progress.advance(min(len(images) * distributed.count, len(rows) - progress.done))
+        if distributed.any(self.stopping())[0]:
             raise Stopped
 
     def features(self, title: str, rows: np.ndarray, keys: np.ndarray | None = None, *, keep: bool = False) -> Tensor:
         """[len(rows), F], on every process."""
-        features = torch.zeros(len(rows), self.network.backbone.width, device=self.processes.device)
+        features = torch.zeros(len(rows), self.network.backbone.width, device=self.distributed.device)
         for cut, batch in self.batches(title, rows, keys, keep=keep):
             features[cut] = batch
-        return self.processes.total(features)
+        return self.distributed.total(features)
 
     def close(self) -> None:
         self.for_passes.close()

@@ -55,7 +55,7 @@ class _Gather(torch.autograd.Function):
         return gradient.chunk(dist.get_world_size(), 1)[dist.get_rank()] * dist.get_world_size()
 
 
-class Processes:
+class Distributed:
     def __init__(self, precision: str | None = None) -> None:
         gpu = torch.cuda.is_available() and os.environ.get("ACCELERATE_USE_CPU", "").lower() != "true"
         self.precision = choose_precision(precision, gpu)

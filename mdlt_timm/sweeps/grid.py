@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from mdlt_timm.config import plugins as own
+from mdlt_timm.config import plugins
 from mdlt_timm.config.compatibility import check_domains
 from mdlt_timm.config.load import load_config
 from mdlt_timm.config.recipes import MAIN_STAGE, combine, flatten
@@ -119,7 +119,7 @@ def _label(point: dict[str, Any]) -> str:
     point = flatten(point) if point else {}
     ends = Counter(key.rpartition(".")[2] for key in point)
     words = {key: key.split(".")[-1 if ends[key.rpartition(".")[2]] == 1 else -2 :] for key in point}
-    shown = {key: value.rpartition(":")[2] if own.is_own(value) else value for key, value in point.items()}
+    shown = {key: value.rpartition(":")[2] if plugins.is_own(value) else value for key, value in point.items()}
     return ", ".join(f"{'.'.join(words[key])}={value}" for key, value in shown.items())
 
 
@@ -157,7 +157,7 @@ def _digest(config: Config, stages: list[str], place: Place, *, given_only: bool
     tree = config.model_dump(mode="json", exclude=apart, exclude_unset=given_only)
     flat = flatten({**tree, "stages": {name: tree["stages"][name] for name in stages}})
     for key, value in flat.items():
-        if own.is_own(value):
-            file, attribute = own.split(value)
+        if plugins.is_own(value):
+            file, attribute = plugins.split(value)
             flat[key] = [sha256(file), attribute]
     return hashlib.sha256(json.dumps([place.fingerprint, stages, flat], sort_keys=True).encode()).hexdigest()[:16]

@@ -8,8 +8,7 @@ from typing import Any
 
 from mdlt_timm.errors import UserError, listing
 from mdlt_timm.runtime.progress import say
-from mdlt_timm.sweeps import executor as pool
-from mdlt_timm.sweeps import ledger
+from mdlt_timm.sweeps import executor, ledger
 from mdlt_timm.sweeps.datasets import locate
 from mdlt_timm.sweeps.grid import Cell, expand
 from mdlt_timm.sweeps.jobs import Job, choose, first_jobs, late_jobs
@@ -50,9 +49,9 @@ def plan(sweep: Sweep, out: Path, data: Sequence[str], only: Sequence[str], sett
 def run_sweep(plan: Plan, parallel: int | None = None) -> None:
     with ledger.hold(plan.out, whole=plan.whole) as book:
         first, _ = plan.jobs(book, patient=True)
-        failed = pool.carry_out(first, parallel)
+        failed = executor.carry_out(first, parallel)
         _, late = plan.jobs(book, patient=False)
-        failed += pool.carry_out(late, parallel)
+        failed += executor.carry_out(late, parallel)
         if len(failed) < len(first) + len(late):
             from mdlt_timm.reporting.comparison.page import PAGE, write_comparison
 

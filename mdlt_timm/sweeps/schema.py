@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from mdlt_timm.config import plugins as own
-from mdlt_timm.config import recipes
+from mdlt_timm.config import plugins, recipes
 from mdlt_timm.config.base import Settings
 from mdlt_timm.config.load import checked
 from mdlt_timm.data.shards.streaming.address import is_url, shown
@@ -140,7 +139,7 @@ def _anchor(layer: Layer, folder: Path) -> None:
     def anchored(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: anchored(item) for key, item in value.items()}
-        return str(folder / value) if own.is_own(value) else value
+        return str(folder / value) if plugins.is_own(value) else value
 
     shipped = recipes.shipped()
     layer.recipes = [x if x.casefold() in shipped else str(recipes.find(x, folder)) for x in layer.recipes]

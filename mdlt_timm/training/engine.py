@@ -11,13 +11,13 @@ from torch import Tensor, nn
 from mdlt_timm.config.schema import Stage
 from mdlt_timm.methods.base import Average, Batch, Part
 from mdlt_timm.methods.objective import Objective, Update, build
-from mdlt_timm.runtime import rng as draws
-from mdlt_timm.runtime.distributed import Processes
+from mdlt_timm.runtime import rng
+from mdlt_timm.runtime.distributed import Distributed
 from mdlt_timm.training import optimizers
 
 
 def reseed(device: torch.device, *parts: int | str) -> None:
-    key = draws.key(*parts)
+    key = rng.key(*parts)
     torch.default_generator.manual_seed(key)
     if device.type == "cuda":
         torch.cuda.manual_seed(key)
@@ -31,18 +31,18 @@ class Engine:
         stage: Stage,
         counts: Tensor,
         width: int,
-        processes: Processes,
+        distributed: Distributed,
         key: int,
         model: nn.Module | None,
         network: Callable[[Tensor], Tensor] | None,
     ) -> None:
         assert stage.steps
-        self.processes, self.key, self.network = processes, key, network
-        reseed(processes.device, key, "start")
+        self.distributed, self.key, self.network = distributed, key, network
+        reseed(distributed.device, key, "start")
         self.objective = Objective(stage, counts, width)
         self.update: Update = build(stage.update, self.objective.task)
         self.average: Average = build(stage.average, self.objective.task)
-        self.parts = nn.ModuleList([self.objective, self.update, self.average]).to(processes.device)
+        self.parts = nn.ModuleList([self.objective, self.update, self.average]).to(distributed.device)
 
         scaled = {"lr_scale": stage.optimizer.head_lr_scale}
         groups = {
@@ -75,10 +75,10 @@ class Engine:
             schedule(step)
         if any(part.clears_optimizer(step) for part in self.objective.parts()):
             self.optimizers["model"].state.clear()
-        reseed(self.processes.device, self.key, step)
-        random = np.random.default_rng(draws.key(self.key, step, "parts"))
+        reseed(self.distributed.device, self.key, step)
+        random = np.random.default_rng(rng.key(self.key, step, "parts"))
         batch = Batch(labels.flatten(), domains.flatten(), domains[:, 0].contiguous(), step, random)
-        self.inputs, batch = self.objective.transform(inputs, batch, self.processes.share(labels.shape[1]))
+        self.inputs, batch = self.objective.transform(inputs, batch, self.distributed.share(labels.shape[1]))
         terms = self.update(self, batch)
         with torch.no_grad():
             self.average.add(self.weights, step)
@@ -90,29 +90,29 @@ class Engine:
             return inputs.flatten(0, 1)
         # Drop-path must differ between processes, and whatever is drawn after the backbone must not.
         self.forwards += 1
-        reseed(self.processes.device, self.key, self.now, self.forwards, self.processes.rank)
+        reseed(self.distributed.device, self.key, self.now, self.forwards, self.distributed.rank)
         own = self.network(inputs.flatten(0, 1)).float()
-        reseed(self.processes.device, self.key, self.now, self.forwards)
-        return self.processes.gather(own.unflatten(0, inputs.shape[:2])).flatten(0, 1)
+        reseed(self.distributed.device, self.key, self.now, self.forwards)
+        return self.distributed.gather(own.unflatten(0, inputs.shape[:2])).flatten(0, 1)
 
     def backward(self, loss: Tensor) -> None:
         # Activation checkpointing repeats the forward pass, which would move the statistics a second time.
         before = torch._foreach_mul(self.statistics, 1) if self.statistics else ()
-        self.processes.accelerator.backward(loss)
+        self.distributed.accelerator.backward(loss)
         if before:
             torch._foreach_copy_(self.statistics, before)
-        if self.processes.count > 1:  # they agree already, but for rounding, which must not add up
+        if self.distributed.count > 1:  # they agree already, but for rounding, which must not add up
             gradients = [parameter.grad for parameter in self.outside_ddp if parameter.grad is not None]
-            mean = self.processes.total(torch.cat([g.flatten() for g in gradients])) / self.processes.count
+            mean = self.distributed.total(torch.cat([g.flatten() for g in gradients])) / self.distributed.count
             for gradient, piece in zip(gradients, mean.split([g.numel() for g in gradients]), strict=True):
                 gradient.copy_(piece.view_as(gradient))
 
     def unscaled(self, gradient: Tensor) -> Tensor:
-        scaler = self.processes.accelerator.scaler
+        scaler = self.distributed.accelerator.scaler
         return gradient / scaler.scale(gradient.new_ones(())) if scaler else gradient
 
     def step(self, optimizer: str = "model") -> None:
-        if scaler := self.processes.accelerator.scaler:
+        if scaler := self.distributed.accelerator.scaler:
             scaler.step(self.optimizers[optimizer])
             scaler.update()
         else:
@@ -136,7 +136,7 @@ class Engine:
                 torch._foreach_copy_(self.weights, live)
 
     def state(self) -> dict[str, Any]:
-        scaler = self.processes.accelerator.scaler
+        scaler = self.distributed.accelerator.scaler
         return {
             "parts": self.parts.state_dict(),
             "optimizers": {name: optimizer.state_dict() for name, optimizer in self.optimizers.items()},
@@ -147,5 +147,5 @@ class Engine:
         self.parts.load_state_dict(state["parts"])
         for name, optimizer in self.optimizers.items():
             optimizers.restore(optimizer, state["optimizers"][name])
-        if scaler := self.processes.accelerator.scaler:
+        if scaler := self.distributed.accelerator.scaler:
             scaler.load_state_dict(state["scaler"])

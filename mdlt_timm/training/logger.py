@@ -15,7 +15,7 @@ from mdlt_timm.runtime.files import write_text
 Record = dict[str, Any]
 
 
-class Journal:
+class Logger:
     """Checkpoints carry `records`, so that a run that continues forgets what was logged after its checkpoint."""
 
     def __init__(self, folder: RunFolder, records: list[Record], writes: bool) -> None:

@@ -11,15 +11,15 @@ import torch
 from torch import Tensor
 
 from mdlt_timm.config.compatibility import is_pretext
-from mdlt_timm.data.loading.sampler import Order
+from mdlt_timm.data.loading.sampler import BatchSampler
 from mdlt_timm.errors import UserError
 from mdlt_timm.methods.base import Part
-from mdlt_timm.runtime import rng as draws
+from mdlt_timm.runtime import rng
 from mdlt_timm.runtime.faults import Stopped
 from mdlt_timm.runtime.progress import Progress
-from mdlt_timm.training import batches as feeds
+from mdlt_timm.training import batches
 from mdlt_timm.training.engine import Engine
-from mdlt_timm.training.state import Job, Tensors
+from mdlt_timm.training.state import Tensors, TrainState
 
 
 @dataclass
@@ -33,49 +33,49 @@ class Place:
 
 
 class StageLoop:
-    def __init__(self, job: Job, name: str, saved: dict[str, Any] | None) -> None:
-        self.job, self.name, self.stage = job, name, job.config.stages[name]
+    def __init__(self, state: TrainState, name: str, saved: dict[str, Any] | None) -> None:
+        self.state, self.name, self.stage = state, name, state.config.stages[name]
         assert self.stage.steps and self.stage.validate_every
         self.steps, self.validate_every = self.stage.steps, self.stage.validate_every
         self.log_every = max(1, min(50, self.steps // 30))
-        self.steps_before = sum(job.config.stages[done["name"]].steps or 0 for done in job.finished)
-        self.processes, network = job.passes.processes, job.passes.network
+        self.steps_before = sum(state.config.stages[done["name"]].steps or 0 for done in state.finished)
+        self.distributed, network = state.extractor.distributed, state.extractor.network
         self.backbone, self.frozen = network.backbone, self.stage.trains == "head"
-        self.key = draws.key(job.config.seed, name)
+        self.key = rng.key(state.config.seed, name)
 
-        counts = torch.from_numpy(job.view.counts[job.view.training_domains])
+        counts = torch.from_numpy(state.subset.counts[state.subset.training_domains])
         trained = (None, None) if self.frozen else (self.backbone.train().model, network.prepared)
-        self.processes.restart_scaler()
-        self.engine = Engine(self.stage, counts, self.backbone.width, self.processes, self.key, *trained)
+        self.distributed.restart_scaler()
+        self.engine = Engine(self.stage, counts, self.backbone.width, self.distributed, self.key, *trained)
         self.place = Place(**saved["place"]) if saved else Place()
         if saved:
             self.engine.restore(saved["engine"])
         else:
             if self.stage.keep_head:
-                self.engine.objective.head.start_from(job.head)
+                self.engine.objective.head.start_from(state.head)
             if self.stage.only_if_better:
-                self.keep(None, job.finished[-1]["val"], job.head)
+                self.keep(None, state.finished[-1]["val"], state.head)
         self.on_device: list[dict[str, Tensor]] = []  # terms not yet fetched, so that a step never waits for the GPU
         self.saved_at = self.paused_at = time.monotonic()
         self.saved_step, self.longest = self.place.step, 0.0  # the seconds of the longest step or chore
 
     def run(self) -> dict[str, Any]:
         """Train, leave the selected model in the job, and return its step and validation metrics."""
-        job, place = self.job, self.place
-        order = Order(
-            job.view.shards,
-            job.view.train,
+        state, place = self.state, self.place
+        sampler = BatchSampler(
+            state.subset.shards,
+            state.subset.train,
             key=self.key,
-            batch_size=job.config.batch_size,
-            domains_per_batch=job.config.domains_per_batch,
+            batch_size=state.config.batch_size,
+            domains_per_batch=state.config.domains_per_batch,
             balanced=self.stage.sampler == "balanced",
         )
         if self.frozen:
-            feed = feeds.cached_features(job.passes, order, job.view, self.stage, place.step, self.steps)
+            feed = batches.cached_features(state.extractor, sampler, state.subset, self.stage, place.step, self.steps)
         else:
-            feed = feeds.images(job.passes, order, place.step, self.steps)
-        self.progress = Progress(self.name, self.steps, "step", done=place.step, show=self.processes.is_main)
-        self.clock = (place.step, job.journal.seconds[self.name])
+            feed = batches.images(state.extractor, sampler, place.step, self.steps)
+        self.progress = Progress(self.name, self.steps, "step", done=place.step, show=self.distributed.is_main)
+        self.clock = (place.step, state.logger.seconds[self.name])
         try:
             with self.progress:
                 while True:
@@ -87,39 +87,39 @@ class StageLoop:
                     if place.step == self.steps:
                         break
                     self.pause()
-                    with job.journal.timed(self.name):
+                    with state.logger.timed(self.name):
                         self.step(*next(feed))
         except Stopped:
             self.save()
-            self.processes.on_main(job.checkpoints.wait)  # a scheduler may kill all processes once one has ended
+            self.distributed.on_main(state.checkpoints.wait)  # a scheduler may kill all processes once one has ended
             where = f"stopped in stage {self.name} at step {place.step} of {self.steps}"
             raise KeyboardInterrupt(f"{where}, and saved. Run the same command again to continue.") from None
         if place.best is None:
-            job.head = {}
+            state.head = {}
             return {"step": self.steps - 1, "val": None}
         if not self.frozen:
-            job.load_backbone(place.best["backbone"])
-        job.head = place.best["head"]
+            state.load_backbone(place.best["backbone"])
+        state.head = place.best["head"]
         return {"step": place.best["step"], "val": place.best["val"]}
 
     def pause(self) -> None:
         """Before each step and chore: stop if any process was told to, and save if the next might end too late."""
-        now, limit = time.monotonic(), 60 * self.job.config.runtime.checkpoint_minutes
+        now, limit = time.monotonic(), 60 * self.state.config.runtime.checkpoint_minutes
         self.longest, self.paused_at = max(self.longest, now - self.paused_at), now
         late = now - self.saved_at + self.longest >= 0.95 * limit
-        stop, late = self.processes.any(self.job.signals.stop, late)
+        stop, late = self.distributed.any(self.state.signals.stop, late)
         if stop:
             raise Stopped
         if late and self.place.step > self.saved_step:
             self.save()
-        self.job.checkpoints.check()
+        self.state.checkpoints.check()
 
     def step(self, rows: Any, inputs: Tensor) -> None:
         if not self.frozen:
-            self.job.features.clear()
+            self.state.features.clear()
             if not self.backbone.training:
                 self.backbone.train()
-        pairs = feeds.pairs(self.job.view, rows, self.processes.device)
+        pairs = batches.pairs(self.state.subset, rows, self.distributed.device)
         self.on_device.append(self.engine.train_step(self.place.step, inputs, *pairs))
         self.place.step, self.place.chores = self.place.step + 1, 0
         self.images_per_step = rows.size
@@ -166,20 +166,20 @@ class StageLoop:
         return {"stage": self.name, "step": self.place.step - 1, "run_step": self.steps_before + self.place.step - 1}
 
     def log(self) -> None:
-        journal, unlogged = self.job.journal, self.place.unlogged
-        with journal.timed(self.name):
+        logger, unlogged = self.state.logger, self.place.unlogged
+        with logger.timed(self.name):
             self.fetch_terms()
         series = {name: [each[name] for each in unlogged if name in each] for terms in unlogged for name in terms}
         means = {name: sum(values) / len(values) for name, values in series.items()}
         unlogged.clear()
         group = self.engine.optimizers["model"].param_groups[0]
         rate = group["lr"] / group.get("lr_scale", 1)
-        journal.metrics({**self.stamp(), "train": means, "lr": rate})
+        logger.metrics({**self.stamp(), "train": means, "lr": rate})
         self.progress.note = " ".join(f"{name} {value:.3f}" for name, value in means.items() if name != "objective")
-        (step, seconds), self.clock = self.clock, (self.place.step, journal.seconds[self.name])
+        (step, seconds), self.clock = self.clock, (self.place.step, logger.seconds[self.name])
         if self.place.step > step:
             images = (self.place.step - step) * self.images_per_step
-            journal.throughput({**self.stamp(), "images_per_second": images / (self.clock[1] - seconds)})
+            logger.throughput({**self.stamp(), "images_per_second": images / (self.clock[1] - seconds)})
 
     @torch.no_grad()
     def head(self) -> Tensors:
@@ -188,22 +188,22 @@ class StageLoop:
     @torch.no_grad()
     def observe(self) -> None:
         self.check_finite()
-        self.engine.average.observe(lambda: self.job.score("val", self.head()).loss)
+        self.engine.average.observe(lambda: self.state.score("val", self.head()).loss)
 
     def validate(self) -> None:
-        stale = self.job.features.clear if not self.frozen else lambda: None  # the candidate may be another backbone
+        stale = self.state.features.clear if not self.frozen else lambda: None  # the candidate may be another backbone
         with self.engine.candidate():
             stale()
             head = self.head()
-            scored = self.job.score("val", head)
+            scored = self.state.score("val", head)
             stale()
             if not math.isfinite(scored.loss):
                 raise self.diverged(f"the validation loss became {scored.loss} at step {self.place.step - 1}")
             eligible = self.stage.select == "best" or self.place.step == self.steps
             if eligible and self.replaces_best(scored.metrics["mean"]):
                 self.keep(self.place.step - 1, scored.metrics, head)
-        self.job.journal.metrics({**self.stamp(), "val": scored.metrics, "val_loss": scored.loss})
-        self.processes.say(f"{self.name}: step {self.place.step - 1}, validation {scored.metrics['mean']:.1f}%")
+        self.state.logger.metrics({**self.stamp(), "val": scored.metrics, "val_loss": scored.loss})
+        self.distributed.say(f"{self.name}: step {self.place.step - 1}, validation {scored.metrics['mean']:.1f}%")
 
     def replaces_best(self, accuracy: float) -> bool:
         """A small validation set soon saturates, so a tie goes to the later step. The stage before must be beaten."""
@@ -217,11 +217,11 @@ class StageLoop:
 
     @torch.no_grad()
     def refresh(self, part: Part) -> None:
-        job, key = self.job, draws.key(self.key, self.place.step, "refresh")
-        with job.journal.timed("refresh"):
-            part.refresh(feeds.TrainingPass(job.passes, job.view, key, self.engine.objective.head.embed))
+        state, key = self.state, rng.key(self.key, self.place.step, "refresh")
+        with state.logger.timed("refresh"):
+            part.refresh(batches.TrainingPass(state.extractor, state.subset, key, self.engine.objective.head.embed))
 
     def save(self) -> None:
         self.check_finite()
         self.saved_at, self.saved_step = time.monotonic(), self.place.step
-        self.job.save({"place": vars(self.place), "engine": self.engine.state()})
+        self.state.save({"place": vars(self.place), "engine": self.engine.state()})

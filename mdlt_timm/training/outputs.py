@@ -6,12 +6,12 @@ from mdlt_timm.evaluation.scoring import Scored
 from mdlt_timm.models.export import export
 from mdlt_timm.runs.folder import FORMAT_VERSION, RunFolder
 from mdlt_timm.runtime.files import atomic, write_csv
-from mdlt_timm.training.state import Job
+from mdlt_timm.training.state import TrainState
 
 
-def gather_results(job: Job, test: Scored) -> dict[str, Any]:
-    config, manifest = job.config, job.view.shards.manifest
-    stages = [stage for stage in job.finished if stage["val"]]  # a pretext stage has no accuracy
+def gather_results(state: TrainState, test: Scored) -> dict[str, Any]:
+    config, manifest = state.config, state.subset.shards.manifest
+    stages = [stage for stage in state.finished if stage["val"]]  # a pretext stage has no accuracy
     return {
         "format_version": FORMAT_VERSION,
         "name": config.name,
@@ -28,12 +28,16 @@ def gather_results(job: Job, test: Scored) -> dict[str, Any]:
             "holdout": config.data.holdout,
             "shots": config.data.shots.model_dump(),
         },
-        "pairs": {"train": job.view.counts.tolist(), "test": test.table[1].tolist(), "correct": test.table[0].tolist()},
+        "pairs": {
+            "train": state.subset.counts.tolist(),
+            "test": test.table[1].tolist(),
+            "correct": test.table[0].tolist(),
+        },
     }
 
 
-def write_predictions(job: Job, folder: RunFolder, test: Scored) -> None:
-    shards = job.view.shards
+def write_predictions(state: TrainState, folder: RunFolder, test: Scored) -> None:
+    shards = state.subset.shards
     domains, classes = shards.manifest.domains, shards.manifest.classes
     columns = shards.paths(test.rows), test.domains, test.labels, test.predictions, test.confidences.tolist()
     rows = [(path, domains[d], classes[c], classes[p], round(q, 6)) for path, d, c, p, q in zip(*columns, strict=True)]
@@ -41,16 +45,16 @@ def write_predictions(job: Job, folder: RunFolder, test: Scored) -> None:
         write_csv(file, [("path", "domain", "label", "prediction", "confidence"), *sorted(rows)])
 
 
-def write_model(job: Job, folder: RunFolder) -> None:
-    data, manifest = job.config.data, job.view.shards.manifest
+def write_model(state: TrainState, folder: RunFolder) -> None:
+    data, manifest = state.config.data, state.subset.shards.manifest
     about = {
         "classes": manifest.classes,
         "domains": manifest.domains,
-        "train_counts": job.view.counts.tolist(),
+        "train_counts": state.subset.counts.tolist(),
         # With these, `evaluate` on the same data takes the same images as the run did.
         "data_fingerprint": manifest.fingerprint,
-        "seed": job.config.seed,
+        "seed": state.config.seed,
         "view": data.model_dump(exclude={"location", "holdout"}),
         "held_out": [manifest.domains.index(name) for name in data.holdout],
     }
-    export(job.passes.network.backbone, job.head, folder.model, about)
+    export(state.extractor.network.backbone, state.head, folder.model, about)

@@ -13,13 +13,13 @@ import torch
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from mdlt_timm.config import plugins as own
+from mdlt_timm.config import plugins
 from mdlt_timm.config.recipes import dump
 from mdlt_timm.config.schema import DEMO_DATA, Config
 from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.errors import UserError, listing
 from mdlt_timm.runs.folder import FORMAT_VERSION, RunFolder
-from mdlt_timm.runtime.distributed import Processes
+from mdlt_timm.runtime.distributed import Distributed
 from mdlt_timm.runtime.files import LOCK, PARTIAL, atomic, exclusive, flush, sha256, write_json, write_text
 from mdlt_timm.training.checkpoints import checksum
 
@@ -50,7 +50,7 @@ def hold(folder: RunFolder, config: Config) -> Iterator[None]:
 def own_files(config: Config) -> dict[str, Path]:
     files: dict[str, Path] = {}
     for stage in config.stages.values():
-        for file in (own.split(part.name)[0] for _, part in stage.parts() if own.is_own(part.name)):
+        for file in (plugins.split(part.name)[0] for _, part in stage.parts() if plugins.is_own(part.name)):
             if sha256(files.setdefault(file.name, file)) != sha256(file):
                 raise UserError(f"two different files of parts are called {file.name}. Rename one.")
     return files
@@ -63,8 +63,8 @@ def as_saved(config: Config, shards: Shards) -> dict[str, Any]:
         saved["data"]["location"] = shards.store.location
     for stage in saved["stages"].values():
         for part in (*stage.values(), *stage["penalties"].values()):
-            if isinstance(part, dict) and own.is_own(part.get("name")):
-                file, name = own.split(part["name"])
+            if isinstance(part, dict) and plugins.is_own(part.get("name")):
+                file, name = plugins.split(part["name"])
                 part["name"] = f"parts/{file.name}:{name}"
     return saved
 
@@ -125,20 +125,20 @@ def check_same_run(folder: RunFolder, config: Config, shards: Shards) -> None:
         raise UserError(f"{folder.path} holds a run that started from another model than this --init. {mend}")
 
 
-def begin(folder: RunFolder, config: Config, shards: Shards, processes: Processes) -> None:
+def begin(folder: RunFolder, config: Config, shards: Shards, distributed: Distributed) -> None:
     """Record one more launch of the run. config.yaml comes last: until it is there, nothing has begun."""
     started = folder.config_file.is_file()
     record = {"format_version": FORMAT_VERSION, "seed": config.seed, **identity(config, shards), "launches": []}
     record = folder.record() if started else record
-    gpu = processes.device.type == "cuda"
+    gpu = distributed.device.type == "cuda"
     launch = {
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "versions": {"python": platform.python_version(), **{package: version(package) for package in PACKAGES}},
         "hardware": {
             "device": torch.cuda.get_device_name() if gpu else torch.cpu.get_capabilities().get("cpu_name", "CPU"),
             "machine": platform.machine(),
-            "processes": processes.count,
-            "cores_per_process": processes.cores,
+            "processes": distributed.count,
+            "cores_per_process": distributed.cores,
             "threads": torch.get_num_threads(),
         },
         "seconds": {},

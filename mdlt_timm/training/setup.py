@@ -11,15 +11,15 @@ from timm.layers import PatchEmbed
 from mdlt_timm.config.resolve import follow_data
 from mdlt_timm.config.schema import Config
 from mdlt_timm.data.loading.loader import Decoder, Request
-from mdlt_timm.data.loading.sampler import Order
-from mdlt_timm.data.loading.subset import View
+from mdlt_timm.data.loading.sampler import BatchSampler
+from mdlt_timm.data.loading.subset import Subset
 from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.errors import UserError, listing
 from mdlt_timm.models.backbone import Backbone, describe
 from mdlt_timm.models.extractor import Network
 from mdlt_timm.runs.folder import RunFolder
-from mdlt_timm.runtime import rng as draws
-from mdlt_timm.runtime.distributed import Processes
+from mdlt_timm.runtime import rng
+from mdlt_timm.runtime.distributed import Distributed
 from mdlt_timm.training import checkpoints
 from mdlt_timm.training.engine import reseed
 from mdlt_timm.training.optimizers import check_optimizer
@@ -29,16 +29,16 @@ LARGEST_DEFAULT_SIZE = 224  # DINOv2's own 518 would cost five times as much
 STATISTICS_PIXELS = 64 * 224 * 224
 
 
-def complete(config: Config, shards: Shards, processes: Processes) -> View:
-    view = View(shards, config.data, config.seed)
-    view.require("train", "val", "test")
+def complete(config: Config, shards: Shards, distributed: Distributed) -> Subset:
+    subset = Subset(shards, config.data, config.seed)
+    subset.require("train", "val", "test")
     manifest, model = shards.manifest, config.model
     if len(manifest.classes) < 2:
         raise UserError(
             f"the data has one class, {manifest.classes[0]!r}. Prepare folders of <domain>/<class>/<image>."
         )
     config.data.holdout = sorted(set(config.data.holdout))
-    config.precision = processes.precision  # type: ignore[assignment]
+    config.precision = distributed.precision  # type: ignore[assignment]
     native = describe(model.name)["input_size"][-1]
     model.image_size = model.image_size or (native if native <= 256 else LARGEST_DEFAULT_SIZE)
     if manifest.reduced and model.image_size > manifest.size:
@@ -53,20 +53,20 @@ def complete(config: Config, shards: Shards, processes: Processes) -> View:
                 f"{stage.update.name} holds gradients across forward passes, which a CUDA graph would overwrite. "
                 "Set model.compile to kernels."
             )
-    follow_data(config, view.counts.sum(1)[view.training_domains].tolist(), len(view.val))
-    return view
+    follow_data(config, subset.counts.sum(1)[subset.training_domains].tolist(), len(subset.val))
+    return subset
 
 
-def build_network(config: Config, view: View, processes: Processes) -> Network:
-    classes = len(view.shards.manifest.classes)
-    reseed(processes.device, config.seed, "backbone")
+def build_network(config: Config, subset: Subset, distributed: Distributed) -> Network:
+    classes = len(subset.shards.manifest.classes)
+    reseed(distributed.device, config.seed, "backbone")
     backbone = Backbone.from_settings(config.model, classes)
     backbone.plain(torch.randn(classes, backbone.width), torch.randn(classes))  # learn now if it cannot be exported
     if config.runtime.activation_checkpointing:
         backbone.checkpoint_activations()
-    network = Network(backbone, processes, config.augment, trains=True)
+    network = Network(backbone, distributed, config.augment, trains=True)
     if not config.model.pretrained and backbone.batchnorms():
-        backbone.measure_statistics(_sample(config, view, network))
+        backbone.measure_statistics(_sample(config, subset, network))
     if config.model.compile != "none":
         backbone.compile_training(graphs=config.model.compile == "graphs")
     return network
@@ -87,13 +87,15 @@ def doubts(config: Config, backbone: Backbone) -> Iterator[str]:
             )
 
 
-def _sample(config: Config, view: View, network: Network) -> torch.Tensor:
+def _sample(config: Config, subset: Subset, network: Network) -> torch.Tensor:
     """One large training batch, the same on every process."""
-    size, key = network.backbone.image_size, draws.key(config.seed, "statistics")
-    each = max(2, min(256, STATISTICS_PIXELS // size**2) // min(8, len(view.training_domains)))
-    rows = Order(view.shards, view.train, key=key, batch_size=each, domains_per_batch=8, balanced=False)(0).ravel()
-    keys = draws.derive(key, np.arange(len(rows)))
-    return network.input(Decoder(view.shards, size, config.augment)(Request(rows, keys)), keys)
+    size, key = network.backbone.image_size, rng.key(config.seed, "statistics")
+    each = max(2, min(256, STATISTICS_PIXELS // size**2) // min(8, len(subset.training_domains)))
+    rows = BatchSampler(subset.shards, subset.train, key=key, batch_size=each, domains_per_batch=8, balanced=False)(
+        0
+    ).ravel()
+    keys = rng.derive(key, np.arange(len(rows)))
+    return network.input(Decoder(subset.shards, size, config.augment)(Request(rows, keys)), keys)
 
 
 def borrowed_model(config: Config, shards: Shards) -> dict[str, Any]:

@@ -6,23 +6,23 @@ from typing import Any
 from torch import Tensor
 
 from mdlt_timm.config.schema import Config
-from mdlt_timm.data.loading.subset import View
+from mdlt_timm.data.loading.subset import Subset
 from mdlt_timm.evaluation.scoring import Scored, score
-from mdlt_timm.models.extractor import Passes
+from mdlt_timm.models.extractor import FeatureExtractor
 from mdlt_timm.runtime.faults import Signals
 from mdlt_timm.training.checkpoints import Checkpoints
-from mdlt_timm.training.logger import Journal
+from mdlt_timm.training.logger import Logger
 
 Tensors = dict[str, Tensor]
 
 
 @dataclass
-class Job:
+class TrainState:
     config: Config
-    view: View
-    passes: Passes
+    subset: Subset
+    extractor: FeatureExtractor
     checkpoints: Checkpoints
-    journal: Journal
+    logger: Logger
     signals: Signals
     # The finished stages as results.json lists them, and the folded head that the last of them selected.
     finished: list[dict[str, Any]] = field(default_factory=list)
@@ -31,19 +31,21 @@ class Job:
     features: Tensors = field(default_factory=dict)
 
     def score(self, split: str, head: Tensors) -> Scored:
-        rows = getattr(self.view, split)
-        with self.journal.timed("validation" if split == "val" else split):
+        rows = getattr(self.subset, split)
+        with self.logger.timed("validation" if split == "val" else split):
             if split not in self.features:
-                self.features[split] = self.passes.features(split, rows, keep=split == "val")
-            return score(head, self.features[split], self.view.shards, rows, self.view.counts, self.config.data.shots)
+                self.features[split] = self.extractor.features(split, rows, keep=split == "val")
+            return score(
+                head, self.features[split], self.subset.shards, rows, self.subset.counts, self.config.data.shots
+            )
 
     def load_backbone(self, weights: Tensors) -> None:
-        self.passes.network.backbone.load_state_dict(weights)
+        self.extractor.network.backbone.load_state_dict(weights)
         self.features.clear()
 
     def model(self) -> dict[str, Any]:
         """Between stages: the selected model, and how it came about."""
-        return {"backbone": self.passes.network.backbone.state_dict(), "head": self.head, "finished": self.finished}
+        return {"backbone": self.extractor.network.backbone.state_dict(), "head": self.head, "finished": self.finished}
 
     def restore(self, model: dict[str, Any]) -> None:
         self.load_backbone(model["backbone"])
@@ -51,6 +53,6 @@ class Job:
 
     def save(self, stage: dict[str, Any] | None) -> None:
         """`stage` is the state of the running stage, if any."""
-        if self.passes.processes.is_main:
-            with self.journal.timed("checkpoints"):
-                self.checkpoints.save({**self.model(), "records": self.journal.records, "stage": stage})
+        if self.extractor.distributed.is_main:
+            with self.logger.timed("checkpoints"):
+                self.checkpoints.save({**self.model(), "records": self.logger.records, "stage": stage})

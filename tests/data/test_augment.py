@@ -8,13 +8,13 @@ from torchvision.transforms import functional
 
 from mdlt_timm.config.schema import Augment
 from mdlt_timm.data.loading import augment
-from mdlt_timm.runtime import rng as draws
+from mdlt_timm.runtime import rng
 
 PLAIN = torch.zeros(3, 1, 1), torch.ones(3, 1, 1)
 
 
 def keys(count, seed=0):
-    return draws.derive(draws.key(seed), np.arange(count))
+    return rng.derive(rng.key(seed), np.arange(count))
 
 
 def photo(size=24):
@@ -94,11 +94,11 @@ def test_an_outline_is_black_along_an_edge_and_white_elsewhere():
     images[0, :, :, :16] = 0.2
     expected = torch.ones(2, 3, 32, 32)
     expected[0, :, :, 15] = 0
-    assert torch.equal(augment.outline(images, draws.uniform(keys(2), 2)), expected)
+    assert torch.equal(augment.outline(images, rng.uniform(keys(2), 2)), expected)
 
 
 def test_a_random_filter_is_each_images_own_convolution():
-    images, u = torch.rand(4, 3, 9, 9, generator=torch.Generator().manual_seed(0)), draws.uniform(keys(4), 82)
+    images, u = torch.rand(4, 3, 9, 9, generator=torch.Generator().manual_seed(0)), rng.uniform(keys(4), 82)
     for image, drawn, ours in zip(images, torch.tensor(u).float(), augment.random_filter(images, u), strict=True):
         convolution = torch.nn.Conv2d(3, 3, 3, padding=1, padding_mode="replicate", bias=False)
         convolution.weight.data = (2 * drawn[:81] - 1).view(3, 3, 3, 3) / 3

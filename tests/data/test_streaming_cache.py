@@ -9,7 +9,7 @@ import time
 import numpy as np
 import pytest
 
-from mdlt_timm.data.loading.sampler import Order
+from mdlt_timm.data.loading.sampler import BatchSampler
 from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.data.shards.streaming.cache import LIVE_SECONDS, SHA256
 from tests.data.counted_shards import content, counted_shards
@@ -47,7 +47,7 @@ def wait_for(condition):
 
 
 def training_order(shards, balanced):
-    return Order(shards, shards.rows("train"), key=0, batch_size=40, domains_per_batch=8, balanced=balanced)
+    return BatchSampler(shards, shards.rows("train"), key=0, batch_size=40, domains_per_batch=8, balanced=balanced)
 
 
 @pytest.mark.parametrize(("balanced", "ahead"), [(False, 0), (True, 0), (True, 30)])

@@ -11,7 +11,7 @@ from mdlt_timm.config.schema import Runtime
 from mdlt_timm.errors import UserError
 from mdlt_timm.integrations.wandb.tracker import Tracker, check_tracking
 from mdlt_timm.runs.folder import RunFolder
-from mdlt_timm.training.logger import Journal
+from mdlt_timm.training.logger import Logger
 from tests import tiny
 from tests.wandb_stand_in import offline_run, serving  # noqa: F401
 
@@ -26,11 +26,11 @@ def folder(tiny_run, tmp_path):
 def launch(folder, before, records, runtime=None, *, finishes=True):
     """As a launch does that goes on from `before`, logs `records`, and then finishes or is stopped."""
     folder.throughput_file.unlink(missing_ok=True)
-    journal = Journal(folder, list(before), True)
+    logger = Logger(folder, list(before), True)
     tracker = Tracker(Accelerator(cpu=True), folder, runtime or Runtime())
-    journal.listeners.append(tracker.log)
+    logger.listeners.append(tracker.log)
     for record in records:
-        journal.metrics(record)
+        logger.metrics(record)
     if finishes:
         tracker.summarise()
     tracker.close()

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 import mdlt_timm
 from mdlt_timm.config.schema import Data
-from mdlt_timm.data.loading.subset import View
+from mdlt_timm.data.loading.subset import Subset
 from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.errors import UserError
 from mdlt_timm.runs.folder import RunFolder
@@ -64,8 +64,8 @@ def test_other_domains_keep_their_order_in_rings_of_shards_too(tmp_path):
     for number, counts in enumerate([[2, 6, 22, 0], [40, 0, 1, 1]]):
         shards = Shards(str(tiny.make_shards(tmp_path / str(number), {"a": counts, "b": [30, 12, 3, 1]}, shard_size=6)))
         assert any(shard.ring == 1 for shard in shards.manifest.shards)
-        view = View(shards, Data(holdout=["a"]), 0)
-        orders.append((list(shards.paths(view.train)), view.place[view.train].tolist()))
+        subset = Subset(shards, Data(holdout=["a"]), 0)
+        orders.append((list(shards.paths(subset.train)), subset.place[subset.train].tolist()))
     assert orders[0] == orders[1]
 
 
@@ -86,7 +86,7 @@ def test_several_held_out_domains_are_tested_on_all_their_images(mdlt, tiny_shar
 
 def test_a_new_split_validates_on_a_share_of_each_training_domain(tiny_shards):
     shards = Shards(str(tiny_shards))
-    first, again, other = (View(shards, Data(holdout=["dusk"], resplit=0.2), seed) for seed in (0, 0, 1))
+    first, again, other = (Subset(shards, Data(holdout=["dusk"], resplit=0.2), seed) for seed in (0, 0, 1))
     assert sorted([*first.train, *first.val, *first.test]) == list(range(len(shards.domain)))
     assert shards.counts(first.val).sum(1).tolist() == [56 // 5, 0, 34 // 5]
     assert shards.counts(first.test).sum(1).tolist() == [0, 50, 0]
@@ -95,7 +95,7 @@ def test_a_new_split_validates_on_a_share_of_each_training_domain(tiny_shards):
 
 def test_thinning_takes_its_share_of_training_images_from_the_drawn_classes_only(tmp_path):
     shards = Shards(str(tiny.make_shards(tmp_path, dict.fromkeys("abc", [10] * 4), val=1, test=1)))
-    whole, thinned = (View(shards, Data(holdout=["b"], thin={"ratio": ratio}), 0) for ratio in (0, 0.7))
+    whole, thinned = (Subset(shards, Data(holdout=["b"], thin={"ratio": ratio}), 0) for ratio in (0, 0.7))
     assert np.sort(thinned.counts).tolist() == [[3, 3, 10, 10], [0] * 4, [3, 3, 10, 10]]
     assert np.array_equal(whole.val, thinned.val) and np.array_equal(whole.test, thinned.test)
 

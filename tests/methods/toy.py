@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from mdlt_timm.config.load import load_config
 from mdlt_timm.config.resolve import follow_data
 from mdlt_timm.methods.base import Batch
-from mdlt_timm.runtime import rng as draws
-from mdlt_timm.runtime.distributed import Processes
+from mdlt_timm.runtime import rng
+from mdlt_timm.runtime.distributed import Distributed
 from mdlt_timm.training.engine import Engine, reseed
 
 # A pair with one image, empty pairs, and a class that only one domain has.
@@ -59,7 +59,7 @@ class Toy:
         self.backbone = nn.Sequential(nn.Flatten(), nn.Linear(data.inputs[0].numel(), width), nn.Tanh())
         self.frozen = self.stage.trains == "head"
         trained = None if self.frozen else self.backbone
-        self.engine = Engine(self.stage, data.counts, width, Processes("fp32"), 0, trained, trained)
+        self.engine = Engine(self.stage, data.counts, width, Distributed("fp32"), 0, trained, trained)
         self.objective, self.head = self.engine.objective, self.engine.objective.head
 
     def __iter__(self):
@@ -86,7 +86,7 @@ class Toy:
 
     def generator(self, step):
         """`batch.random` as the parts get it at this step."""
-        return np.random.default_rng(draws.key(self.engine.key, step, "parts"))
+        return np.random.default_rng(rng.key(self.engine.key, step, "parts"))
 
     def reseed(self, step, forward):
         """Put torch's generator where the parts find it after the step's `forward`-th pass through the backbone."""

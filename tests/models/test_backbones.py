@@ -12,8 +12,8 @@ from mdlt_timm.config.schema import Augment, Runtime
 from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.errors import UserError
 from mdlt_timm.models.backbone import Backbone
-from mdlt_timm.models.extractor import Network, Passes
-from mdlt_timm.runtime.distributed import Processes
+from mdlt_timm.models.extractor import FeatureExtractor, Network
+from mdlt_timm.runtime.distributed import Distributed
 from tests import tiny
 
 SMALL_VIT = {"depth": 1, "embed_dim": 48, "num_heads": 2}
@@ -86,13 +86,13 @@ def test_lora_trains_adapters_only_and_is_merged(name, size, untouched, tiny_sha
 
 def test_a_model_that_caches_in_evaluation_mode_sees_the_weights_that_were_loaded(tiny_shards):
     shards, backbone = Shards(str(tiny_shards)), Backbone(timm.create_model("levit_128s", img_size=64), 64)
-    passes = Passes(Network(backbone, Processes(), Augment(), trains=False), shards, Runtime())
+    extractor = FeatureExtractor(Network(backbone, Distributed(), Augment(), trains=False), shards, Runtime())
     rows, weights = shards.rows("val")[:2], backbone.state_dict()
     noisy = {name: torch.randn_like(t) if "attention_biases" in name else t for name, t in weights.items()}
     backbone.load_state_dict({name: t + 1 if name.endswith("bn.weight") else t.clone() for name, t in weights.items()})
-    before = passes.features("val", rows)
+    before = extractor.features("val", rows)
     backbone.load_state_dict(noisy)
-    assert not torch.equal(passes.features("val", rows), before)
+    assert not torch.equal(extractor.features("val", rows), before)
 
 
 @pytest.mark.parametrize("batchnorm", ["frozen", "train"])

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from mdlt_timm.config.schema import Data
-from mdlt_timm.data.loading.subset import View
+from mdlt_timm.data.loading.subset import Subset
 from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.errors import UserError
 from mdlt_timm.evaluation import analysis
@@ -39,18 +39,18 @@ def corners(shards, rows):
 def analyse(folder, location, embed=corners, **data):
     """Give the run the results and the analysis of these features, under a head that reads the first ones."""
     shards, data = Shards(location), Data(**data)
-    view, manifest = View(shards, data, 0), shards.manifest
-    rows, features = analysis.sample_rows(view), embed(shards, view.test)
+    subset, manifest = Subset(shards, data, 0), shards.manifest
+    rows, features = analysis.sample_rows(subset), embed(shards, subset.test)
     classes = len(manifest.classes)
     head = {"weight": torch.eye(classes, features.shape[1]), "bias": torch.zeros(classes)}
-    test = score(head, torch.from_numpy(features), shards, view.test, view.counts, data.shots)
-    numbers = analysis.write_analysis(folder, view, rows, embed(shards, rows), test, features)
+    test = score(head, torch.from_numpy(features), shards, subset.test, subset.counts, data.shots)
+    numbers = analysis.write_analysis(folder, subset, rows, embed(shards, rows), test, features)
     results = folder.results()
     results |= {"analysis": numbers, "test": test.metrics}
     results["stages"] = [{**stage, "test": test.metrics} for stage in results["stages"]]
     results["data"] |= {"domains": manifest.domains, "classes": manifest.classes, "holdout": data.holdout}
     results["pairs"] = {
-        "train": view.counts.tolist(),
+        "train": subset.counts.tolist(),
         "correct": test.table[0].tolist(),
         "test": test.table[1].tolist(),
     }
@@ -63,14 +63,16 @@ def figures(folder):
 
 
 def test_the_sample_is_bounded_even_and_repeatable(tiny_shards, monkeypatch):
-    view = View(Shards(tiny_shards), Data(), 0)
-    rows = analysis.sample_rows(view)
-    assert rows.tolist() == sorted(set(rows) & set(view.train)) == analysis.sample_rows(view).tolist()
-    assert (view.shards.counts(rows) == np.minimum(view.counts, 16)).all()
+    subset = Subset(Shards(tiny_shards), Data(), 0)
+    rows = analysis.sample_rows(subset)
+    assert rows.tolist() == sorted(set(rows) & set(subset.train)) == analysis.sample_rows(subset).tolist()
+    assert (subset.shards.counts(rows) == np.minimum(subset.counts, 16)).all()
     monkeypatch.setattr(analysis, "MOST_IMAGES", 30)
-    assert (view.shards.counts(analysis.sample_rows(view)) == np.minimum(view.counts, 4)).all()  # 1 + 2 + 3 + 6 × 4
+    assert (
+        subset.shards.counts(analysis.sample_rows(subset)) == np.minimum(subset.counts, 4)
+    ).all()  # 1 + 2 + 3 + 6 × 4
     monkeypatch.setattr(analysis, "MOST_PAIRS", 3)
-    assert np.count_nonzero(view.shards.counts(analysis.sample_rows(view))) == 3
+    assert np.count_nonzero(subset.shards.counts(analysis.sample_rows(subset))) == 3
 
 
 def test_headline_numbers_follow_from_known_features(folder, tiny_shards):

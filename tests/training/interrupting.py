@@ -7,11 +7,10 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from mdlt_timm.models import extractor as passes
+from mdlt_timm.models import extractor
 from mdlt_timm.runs.folder import RunFolder
 from mdlt_timm.runtime.progress import Progress
-from mdlt_timm.training import checkpoints
-from mdlt_timm.training import setup as prelude
+from mdlt_timm.training import checkpoints, setup
 from mdlt_timm.training.loop import StageLoop
 from tests import tiny
 
@@ -19,8 +18,8 @@ PASS_BATCH = 11  # 24 validation, 36 test and 80 training images: several batche
 
 
 def shrink_batches(monkeypatch):
-    monkeypatch.setattr(passes, "LARGEST_BATCH", PASS_BATCH)
-    monkeypatch.setattr(prelude, "STATISTICS_PIXELS", 24 * 16 * 16)
+    monkeypatch.setattr(extractor, "LARGEST_BATCH", PASS_BATCH)
+    monkeypatch.setattr(setup, "STATISTICS_PIXELS", 24 * 16 * 16)
 
 
 def command(shards, out, *recipes, **more):

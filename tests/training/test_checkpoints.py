@@ -10,7 +10,7 @@ from mdlt_timm.errors import UserError
 from mdlt_timm.runtime.faults import Signals
 from mdlt_timm.training import checkpoints, loop, optimizers
 from mdlt_timm.training.checkpoints import Checkpoints
-from mdlt_timm.training.state import Job
+from mdlt_timm.training.state import TrainState
 from tests import tiny
 from tests.training.interrupting import assert_identical, on_progress
 
@@ -100,7 +100,7 @@ def test_no_step_stays_unsaved_for_ten_minutes_even_through_long_passes(tiny_sha
 
     saves = []
     on_progress(monkeypatch, tick)
-    monkeypatch.setattr(Job, "save", save)
+    monkeypatch.setattr(TrainState, "save", save)
     tiny.train("boda-r", data=tiny_shards, out=tmp_path, steps=60, validate_every=60, penalties__boda__refresh_every=11)
     assert len(waits) == 60 and max(waits) <= 600
     assert len(saves) <= 10  # in 42 minutes

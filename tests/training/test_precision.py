@@ -10,7 +10,7 @@ from mdlt_timm.errors import UserError
 from mdlt_timm.methods.base import Head
 from mdlt_timm.models.backbone import Backbone
 from mdlt_timm.runs.folder import RunFolder
-from mdlt_timm.runtime.distributed import Processes
+from mdlt_timm.runtime.distributed import Distributed
 from tests import tiny
 from tests.training.interrupting import assert_identical, assert_same_run, saved, shrink_batches, train_in_pieces
 
@@ -39,13 +39,13 @@ def test_every_recipe_trains_under_bf16(recipe, tiny_shards, tmp_path, monkeypat
 
 def with_scaler(monkeypatch, **settings):
     """Scale losses as fp16 does."""
-    scaler, start = partial(torch.amp.GradScaler, **settings), Processes.__init__
+    scaler, start = partial(torch.amp.GradScaler, **settings), Distributed.__init__
 
-    def started(processes, *arguments):
-        start(processes, *arguments)
-        processes.accelerator.scaler = scaler("cpu")
+    def started(distributed, *arguments):
+        start(distributed, *arguments)
+        distributed.accelerator.scaler = scaler("cpu")
 
-    monkeypatch.setattr(Processes, "__init__", started)
+    monkeypatch.setattr(Distributed, "__init__", started)
     monkeypatch.setattr(torch.amp, "GradScaler", scaler)
 
 
@@ -100,4 +100,4 @@ def test_more_processes_than_gpus_are_refused(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
     with pytest.raises(UserError, match="4 processes cannot share 2 GPUs"):
-        Processes("bf16")
+        Distributed("bf16")

@@ -26,14 +26,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     with prepared(args) as shards, closing(Rig(shards, args)) as rig:
-        view, backbone, device = rig.view, rig.network.backbone.eval(), rig.processes.device
-        classes, model = view.shards.manifest.classes, shards.parent / "model"
+        subset, backbone, device = rig.subset, rig.network.backbone.eval(), rig.distributed.device
+        classes, model = subset.shards.manifest.classes, shards.parent / "model"
         head = {"weight": torch.randn(len(classes), backbone.width), "bias": torch.zeros(len(classes))}
         export(backbone, head, model, {"classes": classes})
-        files = [args.source / path for path in view.shards.paths(view.test)]
+        files = [args.source / path for path in subset.shards.paths(subset.test)]
         size, count = args.image_size, rig.network.batch_size
         batch = torch.randn(count, 3, size, size, device=device).contiguous(memory_format=torch.channels_last)
-        boda = BoDALoss(torch.from_numpy(view.counts), backbone.width).to(device)
+        boda = BoDALoss(torch.from_numpy(subset.counts), backbone.width).to(device)
 
         @torch.no_grad()
         def bare() -> None:
@@ -43,14 +43,14 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         works: dict[str, tuple[int, Any]] = {
             "bare backbone": (20 * count, bare),
             "bare decoding": (len(files), lambda: [Image.open(file).convert("RGB").size for file in files]),
-            "refresh": (len(view.train), lambda: boda.refresh(TrainingPass(rig.passes, view, 0, lambda z: z))),
-            "validation": (len(view.val), lambda: rig.passes.features("val", view.val, keep=True)),
-            "evaluate": (len(view.test), lambda: mdlt_timm.evaluate(model, shards)),
+            "refresh": (len(subset.train), lambda: boda.refresh(TrainingPass(rig.extractor, subset, 0, lambda z: z))),
+            "validation": (len(subset.val), lambda: rig.extractor.features("val", subset.val, keep=True)),
+            "evaluate": (len(subset.test), lambda: mdlt_timm.evaluate(model, shards)),
             "predict": (len(files), lambda: mdlt_timm.predict(model, files)),
         }
         times = medians({name: work for name, (_, work) in works.items()}, args.rounds)
     rates = {name: images / times[name] for name, (images, _) in works.items()}
-    rates["bare decoding"] *= rig.processes.cores
+    rates["bare decoding"] *= rig.distributed.cores
     limit = min(rates["bare backbone"], rates["bare decoding"])
     shares = {name: rate / limit for name, rate in rates.items() if not name.startswith("bare")}
     return {

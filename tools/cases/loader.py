@@ -14,9 +14,9 @@ from torch.utils.data import ConcatDataset, DataLoader, RandomSampler
 from mdlt_timm.config.schema import Augment
 from mdlt_timm.data.loading.augment import to_input
 from mdlt_timm.data.loading.loader import Decoder, Request
-from mdlt_timm.data.loading.sampler import Order
+from mdlt_timm.data.loading.sampler import BatchSampler
 from mdlt_timm.data.shards.reader import Shards
-from mdlt_timm.runtime import rng as draws
+from mdlt_timm.runtime import rng
 from tools.baseline import read_splits
 from tools.timing import add_source, medians, prepared
 
@@ -32,15 +32,17 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     torch.set_num_threads(1)
     with prepared(args) as folder:
         shards, settings = Shards(str(folder)), Augment()
-        order = Order(shards, shards.rows("train"), key=0, batch_size=BATCH_SIZE, domains_per_batch=8, balanced=False)
-        decode, count = Decoder(shards, args.image_size, settings), BATCHES * order(0).size
+        sampler = BatchSampler(
+            shards, shards.rows("train"), key=0, batch_size=BATCH_SIZE, domains_per_batch=8, balanced=False
+        )
+        decode, count = Decoder(shards, args.image_size, settings), BATCHES * sampler(0).size
         files: Any = ConcatDataset(read_splits(args.source, args.split_file, args.image_size)["train"])
         theirs = DataLoader(files, BATCH_SIZE, sampler=RandomSampler(files, True, count))
 
         def ours(colour: bool) -> None:
             for step in range(BATCHES):
-                rows = order(step).ravel()
-                keys = draws.derive(step, np.arange(len(rows)))
+                rows = sampler(step).ravel()
+                keys = rng.derive(step, np.arange(len(rows)))
                 images = decode(Request(rows, keys))
                 if colour:
                     to_input(images, keys, settings, torch.zeros(3, 1, 1), torch.ones(3, 1, 1))

@@ -12,7 +12,7 @@ from mdlt_timm.methods.boda import BoDALoss
 from mdlt_timm.methods.smdg import SMDGLoss
 from mdlt_timm.models.backbone import Backbone
 from mdlt_timm.models.extractor import Network
-from mdlt_timm.runtime.distributed import Processes
+from mdlt_timm.runtime.distributed import Distributed
 from tools.timing import add_model, medians
 
 DOMAINS, CLASSES, REPEATS = 6, 345, 10
@@ -25,12 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    processes, count = Processes(), DOMAINS * args.batch_size
+    distributed, count = Distributed(), DOMAINS * args.batch_size
     backbone = Backbone.from_settings(Model(name=args.model, pretrained=False, image_size=args.image_size), CLASSES)
-    network, width = Network(backbone, processes, Augment(), trains=True), backbone.width
+    network, width = Network(backbone, distributed, Augment(), trains=True), backbone.width
     optimizer = torch.optim.Adam(backbone.train().parameters(), 1e-9, fused=True)
     inputs = network.input(torch.zeros(count, args.image_size, args.image_size, 3, dtype=torch.uint8))
-    with processes.device:
+    with distributed.device:
         z, present = torch.randn(count, width, requires_grad=True), torch.arange(DOMAINS)
         pairs = present.repeat_interleave(args.batch_size), torch.randint(CLASSES, (count,))
         counts, smdg = torch.randint(1, 500, (DOMAINS, CLASSES)), SMDGLoss(DOMAINS, CLASSES, width)

@@ -38,20 +38,20 @@ def _enlarge(shards: Path, out: Path) -> None:
 def _measure(location: str) -> dict[str, float]:
     from mdlt_timm.config.schema import Augment, Data
     from mdlt_timm.data.loading.loader import Decoder, Request
-    from mdlt_timm.data.loading.sampler import Order
-    from mdlt_timm.data.loading.subset import View
+    from mdlt_timm.data.loading.sampler import BatchSampler
+    from mdlt_timm.data.loading.subset import Subset
     from mdlt_timm.data.shards.reader import Shards
-    from mdlt_timm.runtime import rng as draws
+    from mdlt_timm.runtime import rng
 
     def peak() -> float:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
     imported, started, ready = peak(), time.perf_counter(), []
-    view = View(shards := Shards(location), Data(), 0)
-    order = Order(shards, view.train, key=0, batch_size=32, domains_per_batch=8, balanced=False)
+    subset = Subset(shards := Shards(location), Data(), 0)
+    sampler = BatchSampler(shards, subset.train, key=0, batch_size=32, domains_per_batch=8, balanced=False)
     for step in range(20):
-        rows = order(step).ravel()
-        Decoder(shards, 224, Augment())(Request(rows, draws.derive(step, rows)))
+        rows = sampler(step).ravel()
+        Decoder(shards, 224, Augment())(Request(rows, rng.derive(step, rows)))
         ready.append(time.perf_counter() - started)
     return {"rows": len(shards.label), "seconds": ready[0], "MB of imports": imported, "MB more": peak() - imported}
 

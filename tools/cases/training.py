@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 import webdataset
 
-from mdlt_timm.training import batches as feeds
+from mdlt_timm.training import batches
 from tools.baseline import augmentation
 from tools.rig import Rig
 from tools.timing import add_model, add_source, medians, prepared
@@ -26,13 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _plain_loop(shards: Path, rig: Rig, args: argparse.Namespace) -> Callable[[], None]:
-    device = rig.processes.device
+    device = rig.distributed.device
     files = sorted(map(str, shards.glob("train-*.tar")))
     samples = webdataset.WebDataset(files, resampled=True, shardshuffle=False).shuffle(1000).decode("pil")
     samples = samples.to_tuple("jpg", "cls").map_tuple(augmentation(args.image_size), int)
-    options = {"num_workers": rig.processes.default_workers(), "pin_memory": device.type == "cuda"}
+    options = {"num_workers": rig.distributed.default_workers(), "pin_memory": device.type == "cuda"}
     batches = iter(torch.utils.data.DataLoader(samples, rig.order(0).size, **options))  # type: ignore[arg-type]
-    model = timm.create_model(args.model, num_classes=rig.view.counts.shape[1]).to(device).eval()  # frozen statistics
+    model = timm.create_model(args.model, num_classes=rig.subset.counts.shape[1]).to(device).eval()  # frozen statistics
     optimizer = torch.optim.Adam(model.parameters(), 5e-5)
 
     def steps() -> None:
@@ -49,13 +49,13 @@ def _plain_loop(shards: Path, rig: Rig, args: argparse.Namespace) -> Callable[[]
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     with prepared(args) as shards, closing(Rig(shards, args, **{"model.compile": args.compile})) as rig:
-        engine, feed = rig.engine(), feeds.images(rig.passes, rig.order, 0, 4 * args.steps + 1)
+        engine, feed = rig.engine(), batches.images(rig.extractor, rig.order, 0, 4 * args.steps + 1)
         rows, inputs = next(feed)
-        pairs = feeds.pairs(rig.view, rows, rig.processes.device)
+        pairs = batches.pairs(rig.subset, rows, rig.distributed.device)
 
         def from_shards() -> None:
             for rows, inputs in islice(feed, args.steps):
-                engine.train_step(0, inputs, *feeds.pairs(rig.view, rows, rig.processes.device))
+                engine.train_step(0, inputs, *batches.pairs(rig.subset, rows, rig.distributed.device))
 
         def on_device() -> None:
             for _ in range(args.steps):

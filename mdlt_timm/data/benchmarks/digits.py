@@ -14,7 +14,7 @@ from mdlt_timm.data.prepare.catalog import position_of
 from mdlt_timm.data.shards.manifest import Split
 from mdlt_timm.data.sources.base import Files, Location, Source, SourceImage
 from mdlt_timm.errors import UserError, listing
-from mdlt_timm.runtime import rng as draws
+from mdlt_timm.runtime import rng
 from mdlt_timm.runtime.progress import say
 
 NAME = "digits-mlt"
@@ -47,7 +47,7 @@ def read_digits(domains: Sequence[str], copies: list[Path], scratch: Path, *, he
         for domain, parts in found.items():
             if not parts:
                 raise UserError(f"the download of {domain} lacks its images. Give a copy: see docs/benchmarks.md.")
-            for split, digits, number in _choose(*parts, head, np.random.default_rng(draws.key(seed, NAME, domain))):
+            for split, digits, number in _choose(*parts, head, np.random.default_rng(rng.key(seed, NAME, domain))):
                 start, label = file.tell(), str(digits.labels[number])
                 path = f"{domain}/{label}/{'test' if split == 'test' else 'train'}-{number:05d}"
                 try:

@@ -13,7 +13,7 @@ from PIL import Image
 from torch import Tensor
 
 from mdlt_timm.config.schema import Augment
-from mdlt_timm.runtime import rng as draws
+from mdlt_timm.runtime import rng
 
 CROP_TRIES = 10
 ASPECT = 4 / 3
@@ -23,7 +23,7 @@ CPU_CHUNK_PIXELS = 100_000  # what stays in a core's cache through all the colou
 
 
 def geometry_draws(keys: np.ndarray) -> list[list[float]]:
-    return draws.uniform(draws.derive(keys, np.array([0])), 3 + 2 * CROP_TRIES).tolist()
+    return rng.uniform(rng.derive(keys, np.array([0])), 3 + 2 * CROP_TRIES).tolist()
 
 
 def crop_box(width: int, height: int, least_area: float, u: list[float]) -> tuple[int, int, int, int]:
@@ -53,7 +53,7 @@ def reframed(image: Image.Image, size: int, settings: Augment, u: list[float]) -
 
 def colour_draws(keys: np.ndarray, settings: Augment) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each image's order of the four changes [n, 4], their amounts [n, 4], and whether it turns grey [n]."""
-    u = draws.uniform(draws.derive(keys, np.array([1])), 9)
+    u = rng.uniform(rng.derive(keys, np.array([1])), 9)
     amounts = (2 * u[:, 4:8] - 1) * settings.jitter + [1, 1, 1, 0]
     return u[:, :4].argsort(1), amounts, u[:, 8] < settings.greyscale
 
@@ -126,7 +126,7 @@ def restyle(images: Tensor, keys: np.ndarray, settings: Augment) -> Tensor:
     styles = (random_filter, settings.random_filter, 82), (outline, settings.outline, 2)
     for number, (style, chance, count) in enumerate(styles, 2):
         if chance:
-            u = draws.uniform(draws.derive(keys, np.array([number])), 1 + count)
+            u = rng.uniform(rng.derive(keys, np.array([number])), 1 + count)
             if len(chosen := np.flatnonzero(u[:, 0] < chance)):
                 index = _sent(chosen, images.device)
                 images.index_copy_(0, index, style(images.index_select(0, index), u[chosen, 1:]))

@@ -3,10 +3,10 @@
 import numpy as np
 
 from mdlt_timm.data.shards.reader import Shards
-from mdlt_timm.runtime import rng as draws
+from mdlt_timm.runtime import rng
 
 
-class Order:
+class BatchSampler:
     """Draws with replacement: domains, then a class in each, then one of that pair's images.
 
     A pair's images lie evenly round its domain's ring of shards, so the ones in a stretch of the ring are a stretch of
@@ -30,7 +30,7 @@ class Order:
         self.weight = np.sqrt(sizes)
         share = np.minimum(1, self.width * self.weight / self.weight.sum()) if self.width < len(sizes) else 1
         self.turns_per_step = batch_size * share / sizes
-        self.phase = draws.uniform(draws.key(key, "phase"), len(sizes))
+        self.phase = rng.uniform(rng.key(key, "phase"), len(sizes))
         ring = np.array([-1 if shard.ring is None else shard.ring for shard in manifest.shards])
         ring_length = np.bincount(ring[ring >= 0], minlength=len(counts))[self.domains]
         in_ring = shards.counts(rows[ring[shards.shard[rows]] >= 0])[self.domains] > 0
@@ -38,7 +38,7 @@ class Order:
 
     def __call__(self, step: int) -> np.ndarray:
         """The rows of a step's batch: [domains in the batch, batch_size], domains ascending."""
-        random = np.random.default_rng(draws.key(self.key, step))
+        random = np.random.default_rng(rng.key(self.key, step))
         chosen = np.arange(len(self.domains))
         if self.width < len(chosen):
             chosen = np.sort(random.choice(chosen, self.width, replace=False, p=self.weight / self.weight.sum()))

@@ -7,10 +7,10 @@ from mdlt_timm.data.imbalance import thin
 from mdlt_timm.data.shards.manifest import Split
 from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.errors import UserError, unknown
-from mdlt_timm.runtime import rng as draws
+from mdlt_timm.runtime import rng
 
 
-class View:
+class Subset:
     def __init__(self, shards: Shards, data: Data, seed: int) -> None:
         self.shards = shards
         names = shards.manifest.domains
@@ -40,7 +40,7 @@ class View:
         to_val = np.zeros(len(rows), dtype=bool)
         for domain in np.unique(self.shards.domain[rows]):
             inside = np.flatnonzero(self.shards.domain[rows] == domain)
-            random = np.random.default_rng(draws.key(seed, "resplit", self.shards.manifest.domains[domain]))
+            random = np.random.default_rng(rng.key(seed, "resplit", self.shards.manifest.domains[domain]))
             to_val[random.permutation(inside)[: int(share * len(inside))]] = True
         self.train, self.val = rows[~to_val], rows[to_val]
 

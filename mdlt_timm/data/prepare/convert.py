@@ -19,7 +19,7 @@ from PIL import Image
 
 from mdlt_timm.data.images import END_OF_JPEG, Picture, UnreadableImage, decode
 from mdlt_timm.data.sources.base import Location
-from mdlt_timm.runtime import rng as draws
+from mdlt_timm.runtime import rng
 from mdlt_timm.runtime.files import atomic
 from mdlt_timm.runtime.parallel import in_parallel
 from mdlt_timm.runtime.progress import Progress
@@ -64,7 +64,7 @@ def convert(locations: Sequence[Location], work: Path, *, size: int, workers: in
 
 def _pack(run: tuple[int, Sequence[Location]], work: Path, size: int) -> tuple[str, np.ndarray, list[tuple[int, str]]]:
     number, locations = run
-    pack = work / f"{draws.key(number, size, repr([(*where, _version(where.file)) for where in locations])):016x}.pack"
+    pack = work / f"{rng.key(number, size, repr([(*where, _version(where.file)) for where in locations])):016x}.pack"
     record = pack.with_suffix(".npz")
     if not record.exists():
         rows, failed = [], []

@@ -8,7 +8,7 @@ import numpy as np
 
 from mdlt_timm.data.imbalance import pairs
 from mdlt_timm.data.shards.manifest import SPLITS, Split
-from mdlt_timm.runtime import rng as draws
+from mdlt_timm.runtime import rng
 
 WINDOW = 4
 
@@ -29,7 +29,7 @@ def lay_out(domain: np.ndarray, label: np.ndarray, split: np.ndarray, *, shard_s
         for owner in np.unique(domain[chosen]).tolist():
             members = chosen[domain[chosen] == owner]
             # Each domain draws for itself, so that its order owes nothing to a domain that may be held out.
-            random = np.random.default_rng(draws.key(seed, "layout", name, owner))
+            random = np.random.default_rng(rng.key(seed, "layout", name, owner))
             turn[members] = random.random(len(members))
             if name == "train":
                 ring, members = _ring(members, label[members], shard_size, random)

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 
 import numpy as np
 
-from mdlt_timm.runtime import rng as draws
+from mdlt_timm.runtime import rng
 
 TRAIN, VAL, TEST = range(3)
 MOST_PER_PAIR = 75  # as in PACS-MLT, the most generous of the published splits
@@ -78,7 +78,7 @@ def hold_out(
 
     shared = {int(group[members[0]]): Counter(pair[members].tolist()) for members in equal(group)}
     first = np.unique(group, return_index=True)[1]
-    first = np.random.default_rng(draws.key(seed, "split")).permutation(first[~np.isin(group[first], group[pinned])])
+    first = np.random.default_rng(rng.key(seed, "split")).permutation(first[~np.isin(group[first], group[pinned])])
     chosen = np.full(group.max() + 1, TRAIN, dtype=np.int8)
 
     def move(number: int, counts: dict[int, int], name: int) -> None:

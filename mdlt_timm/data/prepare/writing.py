@@ -18,7 +18,7 @@ from mdlt_timm.data.prepare.catalog import Catalog
 from mdlt_timm.data.prepare.convert import Converted
 from mdlt_timm.data.prepare.layout import Planned
 from mdlt_timm.data.shards.manifest import INDEX, INDEX_SCHEMA, SPLITS, Shard, StoredFile
-from mdlt_timm.runtime import rng as draws
+from mdlt_timm.runtime import rng
 from mdlt_timm.runtime.files import atomic, sha256, write_json
 from mdlt_timm.runtime.parallel import in_parallel
 from mdlt_timm.runtime.progress import Progress
@@ -92,7 +92,7 @@ def _write_tar(tar: Tar, work: Path, domains: list[str], classes: list[str]) -> 
     from webdataset import TarWriter
 
     path = work / tar.name
-    record, inputs = path.with_suffix(".npz"), draws.key(repr((tar, domains, classes)))
+    record, inputs = path.with_suffix(".npz"), rng.key(repr((tar, domains, classes)))
     if path.exists() and record.exists():
         with np.load(record) as stored:
             if stored["inputs"] == inputs:

@@ -16,7 +16,7 @@ from typing import Any
 from mdlt_timm.data.images import is_junk
 from mdlt_timm.data.sources.base import MISSING, Files, Location, inside, open_zip
 from mdlt_timm.errors import UserError
-from mdlt_timm.runtime import rng as draws
+from mdlt_timm.runtime import rng
 from mdlt_timm.runtime.files import atomic
 from mdlt_timm.runtime.progress import say
 
@@ -78,7 +78,7 @@ def _decompressed(archive: Path, scratch: Path) -> Path:
     if not decompress:
         return archive
     status = archive.stat()
-    plain = scratch.resolve() / f"{draws.key(str(archive), status.st_size, status.st_mtime_ns):016x}.unpacked"
+    plain = scratch.resolve() / f"{rng.key(str(archive), status.st_size, status.st_mtime_ns):016x}.unpacked"
     if not plain.exists():
         say(f"Decompressing {archive.name}.")
         with atomic(plain) as partial, decompress(archive) as packed, partial.open("wb") as unpacked:

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from mdlt_timm.data.sources.base import MISSING, SPLIT_WORDS, Location, Source, split_in_name
 from mdlt_timm.data.sources.records import USUAL, Record, find_columns, from_records, text
 from mdlt_timm.errors import UserError, listing
-from mdlt_timm.runtime import rng as draws
+from mdlt_timm.runtime import rng
 from mdlt_timm.runtime.files import atomic
 from mdlt_timm.runtime.progress import Progress
 
@@ -89,7 +89,7 @@ def from_huggingface(
         elif len(parts) > 1 and "split" not in {**named, **columns}:
             cells["split"] = [part] * len(dataset)
         rows = zip(*(cells.get(role, [""] * len(dataset)) for role in USUAL), strict=True)
-        found = _unpack(dataset, image, scratch / f"{draws.key(dataset._fingerprint, part, image):016x}.unpacked")
+        found = _unpack(dataset, image, scratch / f"{rng.key(dataset._fingerprint, part, image):016x}.unpacked")
         for number, ((path, label, domain, split, group), (file, where)) in enumerate(zip(rows, found, strict=True)):
             records.append((f"{part}/{number:09d}", Record(path or file, label, domain, split, group, where)))
     # File names are often absent, or repeated from class to class; then the row's number tells images apart.
