@@ -8,7 +8,7 @@ import numpy as np
 
 from mdlt_timm.errors import UserError
 from mdlt_timm.runs.folder import RunFolder
-from mdlt_timm.runtime.files import atomic, check_format
+from mdlt_timm.runtime.files import atomic, check_format, parsing
 
 FORMAT_VERSION = 1
 ARRAYS = "arrays.npz"
@@ -31,9 +31,7 @@ def load_arrays(folder: RunFolder) -> Arrays:
     file = folder.analysis / ARRAYS
     if not file.is_file():
         return {}
-    try:
-        with file.open("rb") as stream, np.load(stream, allow_pickle=False) as stored:
-            check_format(str(file), stored["format_version"].item(), FORMAT_VERSION)
-            return dict(stored)
-    except (ValueError, KeyError, TypeError, EOFError, BadZipFile):
-        raise UserError(f"{file} is damaged. Restore it, or delete it to get a report without the analyses.") from None
+    damaged = UserError(f"{file} is damaged. Restore it, or delete it to get a report without the analyses.")
+    with parsing(damaged, EOFError, BadZipFile), file.open("rb") as stream, np.load(stream, allow_pickle=False) as npz:
+        check_format(str(file), npz["format_version"].item(), FORMAT_VERSION)
+        return dict(npz)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mdlt_timm.errors import UserError
 from mdlt_timm.runs.folder import RunFolder
-from mdlt_timm.runtime.files import check_format
+from mdlt_timm.runtime.files import parsing, versioned
 
 SWEEP_FILE, SWEEP_FORMAT_VERSION = "sweep.json", 1
 
@@ -64,9 +64,8 @@ def _search(path: Path, place: str, seen: set[Path]) -> list[Entry]:
 
 def _final_jobs(path: Path, place: str) -> list[Entry]:
     file = path / SWEEP_FILE
-    try:
-        sweep = json.loads(file.read_bytes())
-        check_format(str(file), sweep["format_version"], SWEEP_FORMAT_VERSION)
+    with parsing(UserError(f"{file} is damaged, or not mdlt's. Restore it, or name the run folders themselves.")):
+        sweep = versioned(file, json.loads(file.read_bytes()), SWEEP_FORMAT_VERSION)
         return [
             Entry(
                 RunFolder(path / job["path"]),
@@ -80,5 +79,3 @@ def _final_jobs(path: Path, place: str) -> list[Entry]:
             for job in sweep["jobs"]
             if job["phase"] == "final"
         ]
-    except (ValueError, KeyError, TypeError):
-        raise UserError(f"{file} is damaged, or not mdlt's. Restore it, or name the run folders themselves.") from None

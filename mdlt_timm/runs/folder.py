@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from mdlt_timm.errors import UserError
-from mdlt_timm.runtime.files import check_format
+from mdlt_timm.runtime.files import parsing, versioned
 
 FORMAT_VERSION = 1
 
@@ -58,12 +58,6 @@ class RunFolder:
         return [json.loads(line) for line in self.existing(self.metrics_file).read_bytes().splitlines()]
 
     def _read(self, file: Path, parse: Any) -> dict[str, Any]:
-        try:
-            content = parse(self.existing(file).read_bytes())
-            version = content["format_version"]
-        except (ValueError, yaml.YAMLError, KeyError, TypeError):
-            raise UserError(
-                f"{file} is damaged, or was not written by mdlt. Restore it, or use another folder."
-            ) from None
-        check_format(str(file), version, FORMAT_VERSION)
-        return content
+        damaged = UserError(f"{file} is damaged, or was not written by mdlt. Restore it, or use another folder.")
+        with parsing(damaged, yaml.YAMLError):
+            return versioned(file, parse(self.existing(file).read_bytes()), FORMAT_VERSION)

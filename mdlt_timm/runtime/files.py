@@ -1,4 +1,4 @@
-"""What every command needs from the operating system: whole files, locks, cores and memory."""
+"""What every command needs from the operating system: whole files, folders of its own, cores and memory."""
 
 import csv
 import ctypes
@@ -8,12 +8,14 @@ import json
 import os
 import platform
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
-from mdlt_timm.errors import UserError
+import platformdirs
+
+from mdlt_timm.errors import UserError, listing
 
 PARTIAL = ".partial"
 LOCK = ".lock"
@@ -37,9 +39,13 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     with atomic(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+        scratch.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -67,6 +73,21 @@ def check_format(what: str, version: Any, newest: int) -> None:
 
 
 @contextmanager
+def parsing(damaged: UserError, *errors: type[Exception]) -> Iterator[None]:
+    """Raise `damaged` if the block meets content of the wrong shape, or one of its parser's own `errors`."""
+    try:
+        yield
+    except (ValueError, KeyError, TypeError, AttributeError, *errors):
+        raise damaged from None
+
+
+def versioned(what: Path | str, content: Any, newest: int) -> Any:
+    """`content`, unless a later release wrote it. Call it while `parsing`: damaged content may have no version."""
+    check_format(str(what), content["format_version"], newest)
+    return content
+
+
+@contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
     """Hold `folder` against other commands. The kernel drops the lock when its owner dies, however it dies."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -79,6 +100,28 @@ def exclusive(folder: Path) -> Iterator[None]:
                 f"{folder} is in use by a live mdlt command. Wait for it or choose another --out."
             ) from None
         yield
+
+
+@contextmanager
+def claim(folder: Path, foreign: Callable[[set[str]], Iterable[str]], refusal: str) -> Iterator[None]:
+    """Hold `folder` as a command's --out, unless `foreign` picks any of the names in it. `refusal` has {} for those."""
+
+    def check() -> None:
+        if folder.is_file():
+            raise UserError(f"{folder} is a file. Choose a new or empty folder as --out.")
+        if names := sorted(foreign({path.name for path in folder.glob("*")})):
+            raise UserError(f"{folder} {refusal.format(listing(names))}")
+
+    check()  # before locking, so as to leave not even a lock file in a folder of the user's
+    with exclusive(folder):
+        check()  # another command may have finished in between
+        yield
+
+
+def user_cache(purpose: str, chosen: str | Path | None = None) -> Path:
+    """A folder of our own under the chosen one, else under `MDLT_CACHE`, else in the user's cache folder."""
+    root = chosen or os.environ.get("MDLT_CACHE") or platformdirs.user_cache_path("mdlt-timm")
+    return Path(root).expanduser().resolve() / purpose
 
 
 def cores() -> int:

@@ -9,7 +9,7 @@ from typing import Any
 
 from mdlt_timm.errors import UserError, listing
 from mdlt_timm.runs.discovery import SWEEP_FILE, SWEEP_FORMAT_VERSION
-from mdlt_timm.runtime.files import LOCK, PARTIAL, check_format, exclusive, write_json
+from mdlt_timm.runtime.files import LOCK, PARTIAL, claim, parsing, versioned, write_json
 from mdlt_timm.sweeps.jobs import Job
 
 
@@ -20,12 +20,9 @@ class Ledger:
         self.digests: dict[str, str] = {}
         self.earlier: list[dict[str, Any]] = []
         if self.file.is_file():
-            try:
-                saved = json.loads(self.file.read_bytes())
-                check_format(str(self.file), saved["format_version"], SWEEP_FORMAT_VERSION)
+            with parsing(UserError(f"{self.file} is damaged. Restore it, or choose another --out.")):
+                saved = versioned(self.file, json.loads(self.file.read_bytes()), SWEEP_FORMAT_VERSION)
                 self.digests, self.earlier = dict(saved["digests"]), [] if whole else list(saved["jobs"])
-            except (ValueError, KeyError, TypeError):
-                raise UserError(f"{self.file} is damaged. Restore it, or choose another --out.") from None
 
     def check(self, jobs: list[Job]) -> None:
         """A finished run is not opened again, so nothing else would notice that it is stale."""
@@ -66,9 +63,8 @@ def _entry(job: Job, phase: str) -> dict[str, Any]:
 
 @contextmanager
 def hold(out: Path, *, whole: bool) -> Iterator[Ledger]:
-    if out.exists() and not (out / SWEEP_FILE).is_file():
-        foreign = sorted(entry.name for entry in out.iterdir() if entry.name not in (LOCK, SWEEP_FILE + PARTIAL))
-        if foreign:
-            raise UserError(f"{out} is not a sweep, and holds {listing(foreign)}. Choose a new or empty --out.")
-    with exclusive(out):
+    def foreign(present: set[str]) -> set[str]:
+        return set() if SWEEP_FILE in present else present - {LOCK, SWEEP_FILE + PARTIAL}
+
+    with claim(out, foreign, "is not a sweep, and holds {}. Choose a new or empty --out."):
         yield Ledger(out, whole=whole)

@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from mdlt_timm.errors import UserError
-from mdlt_timm.runtime.files import atomic, check_format
+from mdlt_timm.runtime.files import atomic, check_format, parsing
 from mdlt_timm.runtime.progress import say
 
 FORMAT_VERSION = 1
@@ -60,14 +60,12 @@ def _checksum(nest: str, tensors: dict[str, Tensor]) -> str:
 
 
 def _read(file: Path) -> tuple[dict[str, str], dict[str, Tensor]]:
-    try:
+    with parsing(Damaged(f"{file} is damaged. Restore it, or train that run again."), SafetensorError):
         with safe_open(file, "pt") as opened:
             about = opened.metadata()
             tensors = {name: opened.get_tensor(name).clone() for name in opened.keys()}  # noqa: SIM118
         if about["crc32"] != _checksum(about["format_version"] + about["nest"], tensors):
             raise ValueError
-    except (SafetensorError, KeyError, TypeError, ValueError):
-        raise Damaged(f"{file} is damaged. Restore it, or train that run again.") from None
     check_format(str(file), int(about["format_version"]), FORMAT_VERSION)
     return about, tensors
 

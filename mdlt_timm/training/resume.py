@@ -3,7 +3,7 @@
 import platform
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -20,31 +20,26 @@ from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.errors import UserError, listing
 from mdlt_timm.runs.folder import FORMAT_VERSION, RunFolder
 from mdlt_timm.runtime.distributed import Distributed
-from mdlt_timm.runtime.files import LOCK, PARTIAL, atomic, exclusive, flush, sha256, write_json, write_text
+from mdlt_timm.runtime.files import LOCK, PARTIAL, atomic, claim, flush, sha256, write_json, write_text
 from mdlt_timm.training.checkpoints import checksum
 
 PACKAGES = ("mdlt-timm", "torch", "timm", "accelerate", "numpy", "pillow")
 IGNORED = ("format_version", "data.location", "init.run")  # where things lie is not configuration
 
 
-@contextmanager
-def hold(folder: RunFolder, config: Config) -> Iterator[None]:
-    """Look before locking, so as to leave not even a lock file in a folder of the user's."""
-    if folder.path.is_file():
-        raise UserError(f"{folder.path} is a file. Choose a new or empty folder as --out.")
-    present = {entry.name for entry in folder.path.glob("*")}
-    if {folder.record_file.name, folder.config_file.name} <= present:
-        folder.record()
-        if config.data.location == DEMO_DATA != folder.config()["data"]["location"]:
-            raise UserError(f"{folder.path} holds a run on other data. Choose another --out.")
-    else:
+def hold(folder: RunFolder, config: Config) -> AbstractContextManager[None]:
+    def foreign(present: set[str]) -> set[str]:
+        if {folder.record_file.name, folder.config_file.name} <= present:
+            folder.record()
+            if config.data.location == DEMO_DATA != folder.config()["data"]["location"]:
+                raise UserError(f"{folder.path} holds a run on other data. Choose another --out.")
+            return set()
         # All that a launch can leave which was killed before it had written config.yaml.
         early = (folder.record_file, folder.parts, *([folder.shards] if config.data.location == DEMO_DATA else []))
         ours = {LOCK, *(path.name for path in early), *(name for name in present if name.endswith(PARTIAL))}
-        if foreign := sorted(present - ours if LOCK in present else present):
-            raise UserError(f"{folder.path} is not a run, and holds {listing(foreign)}. Choose a new or empty --out.")
-    with exclusive(folder.path):
-        yield
+        return present - ours if LOCK in present else present
+
+    return claim(folder.path, foreign, "is not a run, and holds {}. Choose a new or empty --out.")
 
 
 def own_files(config: Config) -> dict[str, Path]:

@@ -121,7 +121,7 @@ def test_a_folder_with_foreign_files_is_refused_untouched(source, tmp_path, mdlt
 HALTED = """
 import os, pathlib, sys, time
 from mdlt_timm.cli import main
-from mdlt_timm.data import convert
+from mdlt_timm.data.prepare import convert
 
 convert.PACK_IMAGES = 8
 replace, seen = pathlib.Path.replace, []

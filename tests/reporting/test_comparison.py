@@ -293,16 +293,16 @@ def test_out_keeps_foreign_and_edited_files_and_drops_its_own_stale_ones(make, r
 def test_an_interrupted_report_can_be_made_again(make, report, mdlt, tmp_path, monkeypatch):
     from mdlt_timm.reporting.comparison import folder as report_folder
 
-    def interrupted(path, real=report_folder.atomic):
+    def interrupted(path, content, real=report_folder.write_bytes):
         if path.name == "tables.csv":
             raise KeyboardInterrupt
-        return real(path)
+        return real(path, content)
 
     make("a"), make("b", seed=1)
     report()
     make("c", seed=2)
     with monkeypatch.context() as patch:
-        patch.setattr(report_folder, "atomic", interrupted)
+        patch.setattr(report_folder, "write_bytes", interrupted)
         assert mdlt("report", tmp_path / "runs", "--out", tmp_path / "out")[0] == 130
     assert column(report(), "average")["erm"][2] == 3
 

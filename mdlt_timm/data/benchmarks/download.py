@@ -9,9 +9,8 @@ import httpx2
 
 from mdlt_timm.data.shards.streaming import transfer
 from mdlt_timm.errors import UserError
-from mdlt_timm.runtime.files import PARTIAL, exclusive
+from mdlt_timm.runtime.files import PARTIAL, exclusive, user_cache
 from mdlt_timm.runtime.progress import Progress, say
-from mdlt_timm.runtime.user_cache import user_cache
 
 
 class Download(NamedTuple):

@@ -4,6 +4,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from mdlt_timm.data.images import is_junk
@@ -11,7 +12,7 @@ from mdlt_timm.data.prepare.settings import Settings, flag
 from mdlt_timm.data.prepare.writing import INFO
 from mdlt_timm.data.shards.manifest import MANIFEST, Manifest
 from mdlt_timm.errors import UserError, listing
-from mdlt_timm.runtime.files import LOCK, exclusive, sha256, write_json
+from mdlt_timm.runtime.files import LOCK, claim, parsing, sha256, write_json
 from mdlt_timm.runtime.progress import say
 
 WORK = ".preparing"
@@ -28,9 +29,8 @@ class Destination:
     @contextmanager
     def claimed(self, settings: Settings) -> Iterator[None]:
         new = not self.folder.exists()
-        self._check(settings)  # before the lock, which is a file too
-        with exclusive(self.folder):
-            self._check(settings)
+        refusal = "already holds {}. Choose a new or empty folder for --out."
+        with claim(self.folder, partial(self._foreign, settings), refusal):
             if self.work.exists() and not self.finished:
                 say(f"Continuing the unfinished work in {self.folder}.")
             self.work.mkdir(exist_ok=True)
@@ -43,23 +43,15 @@ class Destination:
                 if new and [path.name for path in self.folder.iterdir()] == [LOCK]:
                     shutil.rmtree(self.folder)
 
-    def _check(self, settings: Settings) -> None:
-        if not self.folder.exists():
-            return
-        if not self.folder.is_dir():
-            raise UserError(f"{self.folder} is a file. Choose a new or empty folder for --out.")
-        names = sorted(path.name for path in self.folder.iterdir() if not is_junk(path.name))
-        if MANIFEST in names:
-            try:
-                self.finished = Manifest.model_validate_json((self.folder / MANIFEST).read_bytes())
-            except ValueError:
-                raise UserError(f"{self.folder} has a damaged or foreign {MANIFEST}. Choose another --out.") from None
-            made = Settings().model_dump() | self.finished.settings
-            changed = [f"{flag(name)} {made[name]}, not {value}" for name, value in settings if made[name] != value]
-            if changed:
-                raise self._taken(f"made with {listing(changed)}")
-        elif names and not self.work.is_dir():
-            raise UserError(f"{self.folder} already holds {listing(names)}. Choose a new or empty folder for --out.")
+    def _foreign(self, settings: Settings, present: set[str]) -> list[str]:
+        if MANIFEST not in present:
+            return [] if self.work.is_dir() else [name for name in present if not is_junk(name)]
+        with parsing(UserError(f"{self.folder} has a damaged or foreign {MANIFEST}. Choose another --out.")):
+            self.finished = Manifest.model_validate_json((self.folder / MANIFEST).read_bytes())
+        made = Settings().model_dump() | self.finished.settings
+        if changed := [f"{flag(name)} {made[name]}, not {value}" for name, value in settings if made[name] != value]:
+            raise self._taken(f"made with {listing(changed)}")
+        return []
 
     def holds(self, name: str, source_digest: str) -> bool:
         """Whether these shards are here already, whole. Damaged ones are given up, to be made again."""

@@ -2,10 +2,13 @@
 
 import hashlib
 import json
+from pathlib import PurePosixPath
 from typing import Any, Literal
 
 import pyarrow as pa
 from pydantic import BaseModel
+
+from mdlt_timm.errors import UserError
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -62,6 +65,13 @@ class Manifest(BaseModel):
     notes: dict[str, Any] = {}  # what `prepare` left out, grouped or mended
     settings: dict[str, Any] = {}  # those of `prepare`; with `source_digest`, how it knows its own finished work
     source_digest: str = ""
+
+    def check_names(self, location: str) -> None:
+        """A manifest may come from anyone, so it may name nothing outside its own folder."""
+        for name in (file.name for file in (self.index, *self.shards)):
+            path = PurePosixPath(name.replace("\\", "/"))
+            if not path.parts or path.is_absolute() or ".." in path.parts:
+                raise UserError(f"{MANIFEST} in {location} names {name!r}, outside that folder. Rerun `mdlt prepare`.")
 
     @property
     def fingerprint(self) -> str:

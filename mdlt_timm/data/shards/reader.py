@@ -10,12 +10,11 @@ from itertools import groupby
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import ValidationError
 
 from mdlt_timm.data.shards.manifest import FORMAT_VERSION, MANIFEST, SPLITS, Manifest, Split
 from mdlt_timm.data.shards.store import open_store
 from mdlt_timm.errors import UserError
-from mdlt_timm.runtime.files import check_format
+from mdlt_timm.runtime.files import parsing, versioned
 
 
 class Shards:
@@ -23,12 +22,10 @@ class Shards:
 
     def __init__(self, location: str, cache_dir: str | None = None, cache_gb: float | None = None) -> None:
         self.store = open_store(str(location), cache_dir, cache_gb)
-        try:
-            stored = json.loads(self.store.manifest())
-            check_format(self.store.location, stored["format_version"], FORMAT_VERSION)
+        with parsing(self._damaged(MANIFEST)):
+            stored = versioned(self.store.location, json.loads(self.store.manifest()), FORMAT_VERSION)
             self.manifest = Manifest.model_validate(stored)
-        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, ValidationError):
-            raise self._damaged(MANIFEST) from None
+        self.manifest.check_names(self.store.location)
         self.store.check([self.manifest.index, *self.manifest.shards])
         with self.store.open(self.manifest.index) as file:
             content = file.read()

@@ -1,7 +1,7 @@
 """Where a shard folder's files come from."""
 
 from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import BinaryIO, Protocol
 
 from mdlt_timm.data.shards.manifest import MANIFEST, StoredFile
@@ -26,13 +26,6 @@ class Store(Protocol):
         """Note, without blocking, that these files will be opened soon, in this order."""
 
 
-def check_name(file: StoredFile, location: str) -> None:
-    """A manifest may come from anyone, so it may name nothing outside its own folder."""
-    name = PurePosixPath(file.name.replace("\\", "/"))
-    if not name.parts or name.is_absolute() or ".." in name.parts:
-        raise UserError(f"{MANIFEST} in {location} names {file.name!r}, outside that folder. Rerun `mdlt prepare`.")
-
-
 class LocalStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.expanduser().resolve()
@@ -45,7 +38,6 @@ class LocalStore:
 
     def check(self, files: Iterable[StoredFile]) -> None:
         for file in files:
-            check_name(file, self.location)
             path = self.folder / file.name
             if not path.is_file() or path.stat().st_size != file.bytes:
                 raise UserError(f"{path} is missing, cut short or altered. Copy it again, or rerun `mdlt prepare`.")

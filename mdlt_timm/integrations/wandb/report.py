@@ -8,7 +8,7 @@ from mdlt_timm.errors import UserError
 from mdlt_timm.evaluation.metrics import SHOTS
 from mdlt_timm.integrations.wandb import record as wandb_record
 from mdlt_timm.runs.folder import RunFolder
-from mdlt_timm.runtime.files import write_json
+from mdlt_timm.runtime.files import parsing, write_json
 from mdlt_timm.runtime.progress import Progress, say
 
 SAVED = "wandb-report.json"  # by ENTITY/PROJECT, the Report that was made there
@@ -21,10 +21,8 @@ def save_report(runs: list[RunFolder], out: Path, target: str) -> str:
     """
     entity, project = target.split("/")
     by_id = {wandb_record.run_id(folder): folder for folder in runs}
-    try:
+    with parsing(UserError(f"{out / SAVED} is damaged. Restore it, or delete it to make a new Report.")):
         saved = dict(json.loads((out / SAVED).read_bytes())) if (out / SAVED).is_file() else {}
-    except (ValueError, TypeError):
-        raise UserError(f"{out / SAVED} is damaged. Restore it, or delete it to make a new Report.") from None
 
     with wandb_record.session(out / "wandb", mode="online") as wandb:
         wandb_record.log_in(wandb)

@@ -4,8 +4,8 @@ import hashlib
 import json
 from pathlib import Path
 
-from mdlt_timm.errors import UserError, listing
-from mdlt_timm.runtime.files import atomic, check_format, exclusive, sha256, write_json
+from mdlt_timm.errors import UserError
+from mdlt_timm.runtime.files import claim, parsing, sha256, versioned, write_bytes, write_json
 
 FORMAT_VERSION = 1
 RECORD = ".report.json"
@@ -13,23 +13,17 @@ RECORD = ".report.json"
 
 def write_files(out: Path, files: dict[str, bytes]) -> None:
     """Make `out` hold these files, and none left from an earlier report. Other files stay as they are."""
-    if out.exists() and not out.is_dir():
-        raise UserError(f"{out} is a file. Give --out a folder.")
-    with exclusive(out):
-        earlier = _recorded(out / RECORD)
-        ours = {name for name, digests in earlier.items() if (out / name).is_file() and sha256(out / name) in digests}
-        if foreign := [name for name in files if (out / name).exists() and name not in ours]:
-            raise UserError(
-                f"{out} holds {listing(foreign, 3)}, which `mdlt report` didn't write or which was edited since. "
-                "Move that away, or choose another --out."
-            )
+    refusal = (
+        "holds {}, which `mdlt report` didn't write or which was edited since. Move that away, or choose another --out."
+    )
+    with claim(out, lambda present: (present & files.keys()) - _unedited(out).keys(), refusal):
+        ours = _unedited(out)
         digests = {name: [hashlib.sha256(content).hexdigest()] for name, content in files.items()}
         # Old and new are both recorded while the files change, so that an interrupted report can be made again.
-        _record(out, {name: earlier.get(name, []) + digests.get(name, []) for name in [*ours, *files]})
+        _record(out, {name: ours.get(name, []) + digests.get(name, []) for name in ours | digests})
         for name, content in files.items():
-            with atomic(out / name) as scratch:
-                scratch.write_bytes(content)
-        for name in ours - files.keys():
+            write_bytes(out / name, content)
+        for name in ours.keys() - files.keys():
             (out / name).unlink()
         _record(out, digests)
 
@@ -38,12 +32,12 @@ def _record(out: Path, digests: dict[str, list[str]]) -> None:
     write_json(out / RECORD, {"format_version": FORMAT_VERSION, "files": digests})
 
 
-def _recorded(file: Path) -> dict[str, list[str]]:
+def _unedited(out: Path) -> dict[str, list[str]]:
+    """The files that are as an earlier report wrote them, with their recorded digests."""
+    file = out / RECORD
     if not file.is_file():
         return {}
-    try:
-        record = json.loads(file.read_bytes())
-        check_format(str(file), record["format_version"], FORMAT_VERSION)
-        return {name: list(digests) for name, digests in record["files"].items() if Path(name).name == name}
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise UserError(f"{file} is damaged. Choose another --out.") from None
+    with parsing(UserError(f"{file} is damaged. Choose another --out.")):
+        recorded = versioned(file, json.loads(file.read_bytes()), FORMAT_VERSION)["files"]
+        there = (path for path in out.iterdir() if path.name in recorded and path.is_file())
+        return {path.name: list(recorded[path.name]) for path in there if sha256(path) in recorded[path.name]}

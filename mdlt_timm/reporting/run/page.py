@@ -13,7 +13,7 @@ from mdlt_timm.reporting.portable import portable_config
 from mdlt_timm.reporting.run import figures as run_figures
 from mdlt_timm.runs.arrays import Arrays, load_arrays, thumbnail_file
 from mdlt_timm.runs.folder import RunFolder
-from mdlt_timm.runtime.files import atomic, write_text
+from mdlt_timm.runtime.files import write_bytes, write_text
 
 MOST_LISTED_PAIRS = 2_500
 
@@ -23,8 +23,7 @@ def write_run_report(folder: RunFolder) -> None:
     page, figures = run_page(folder)
     folder.analysis.mkdir(exist_ok=True)
     for name, picture in figures.items():
-        with atomic(folder.analysis / f"{name}.png") as scratch:
-            scratch.write_bytes(picture)
+        write_bytes(folder.analysis / f"{name}.png", picture)
     write_text(folder.report_file, page)
 
 

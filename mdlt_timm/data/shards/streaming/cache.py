@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from mdlt_timm.data.shards.manifest import Manifest, Shard, StoredFile
-from mdlt_timm.runtime.files import PARTIAL, atomic
+from mdlt_timm.runtime.files import PARTIAL, write_bytes
 
 SHA256 = re.compile("[0-9a-f]{64}")
 LIVE_SECONDS = 300  # how long after its last use or its arrival a file is still taken to be wanted
@@ -78,8 +78,7 @@ class Cache:
             content = fetch()
             with self._locked("folder"):
                 self._make_room(len(content))
-                with atomic(self.path(file)) as scratch:
-                    scratch.write_bytes(content)
+                write_bytes(self.path(file), content)
 
     def _make_room(self, incoming: int) -> None:
         for path in self.folder.glob(f"*{PARTIAL}"):

@@ -9,14 +9,13 @@ from functools import partial
 from typing import Any, BinaryIO
 
 from mdlt_timm.data.shards.manifest import MANIFEST, Manifest, StoredFile
-from mdlt_timm.data.shards.store import check_name
 from mdlt_timm.data.shards.streaming import transfer
 from mdlt_timm.data.shards.streaming.address import parse
 from mdlt_timm.data.shards.streaming.cache import SHA256, Cache
 from mdlt_timm.data.shards.streaming.prefetcher import Prefetcher
 from mdlt_timm.errors import UserError
+from mdlt_timm.runtime.files import user_cache
 from mdlt_timm.runtime.progress import say
-from mdlt_timm.runtime.user_cache import user_cache
 
 
 class CachedFile(io.FileIO):
@@ -51,7 +50,6 @@ class RemoteStore:
         """Sizes are not asked for: that takes a request a shard, and a plain server may not answer it."""
         self.files = list(files)
         for file in self.files:
-            check_name(file, self.location)
             if not SHA256.fullmatch(file.sha256):  # it becomes a file name
                 raise UserError(f"{MANIFEST} in {self.location} has no valid hash for {file.name}. Upload it again.")
         self.cache = Cache(self.folder, Manifest.model_validate_json(self.stored), self.bound)
