@@ -7,7 +7,7 @@ from typing import Any
 
 from mdlt_timm.config.compatibility import check_processes
 from mdlt_timm.config.schema import DEMO_DATA, Config, Runtime
-from mdlt_timm.data.benchmarks.demo import prepare_demo
+from mdlt_timm.data.demo import prepare_demo
 from mdlt_timm.data.loading.subset import Subset
 from mdlt_timm.data.shards.manifest import MANIFEST
 from mdlt_timm.data.shards.reader import Shards

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mdlt_timm.config.recipes import combine
 from mdlt_timm.config.schema import DEMO_DATA
-from mdlt_timm.data.benchmarks.demo import TRAIN as DEMO_COUNTS
+from mdlt_timm.data.demo import TRAIN as DEMO_COUNTS
 from mdlt_timm.data.shards.manifest import MANIFEST
 from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.data.shards.streaming.address import is_url

@@ -6,7 +6,7 @@ from typing import Any
 
 from mdlt_timm.errors import UserError
 from mdlt_timm.evaluation.metrics import SHOTS
-from mdlt_timm.integrations.wandb import record as wandb_record
+from mdlt_timm.integrations.wandb import mirror
 from mdlt_timm.runs.folder import RunFolder
 from mdlt_timm.runtime.files import parsing, write_json
 from mdlt_timm.runtime.progress import Progress, say
@@ -20,12 +20,12 @@ def save_report(runs: list[RunFolder], out: Path, target: str) -> str:
     `out` is where `write_comparison` has put the tables of `runs`, which are the leaderboard.
     """
     entity, project = target.split("/")
-    by_id = {wandb_record.run_id(folder): folder for folder in runs}
+    by_id = {mirror.run_id(folder): folder for folder in runs}
     with parsing(UserError(f"{out / SAVED} is damaged. Restore it, or delete it to make a new Report.")):
         saved = dict(json.loads((out / SAVED).read_bytes())) if (out / SAVED).is_file() else {}
 
-    with wandb_record.session(out / "wandb", mode="online") as wandb:
-        wandb_record.log_in(wandb)
+    with mirror.session(out / "wandb", mode="online") as wandb:
+        mirror.log_in(wandb)
         report = _report(by_id, (out / "tables.md").read_text(encoding="utf-8"), entity, project)
         report.id = saved.get(target, "")
         try:
@@ -33,14 +33,14 @@ def save_report(runs: list[RunFolder], out: Path, target: str) -> str:
         except Exception as error:  # the client has no common class for what a server may answer
             anew = f" If the Report was deleted, delete {out / SAVED} too." if target in saved else ""
             raise UserError(
-                f"W&B did not save the Report ({wandb_record.reason(error)}). "
+                f"W&B did not save the Report ({mirror.reason(error)}). "
                 f"Check the key, the network and your access to {target}.{anew}"
             ) from None
         write_json(out / SAVED, {**saved, target: report.id})
         try:
             _send_missing(wandb, by_id, out, entity, project)
         except Exception as error:
-            reason = wandb_record.reason(error)
+            reason = mirror.reason(error)
             say(f"The Report is saved, but some runs could not be sent ({reason}). The same command tries again.")
     return url
 
@@ -51,11 +51,11 @@ def _send_missing(wandb: Any, by_id: dict[str, RunFolder], out: Path, entity: st
     missing = [folder for run_id, folder in by_id.items() if run_id not in finished]
     with Progress("sending to W&B", len(missing), "run") as progress:
         for folder in missing:
-            run = wandb.init(project=project, **wandb_record.init_arguments(folder, out, entity, "online"))
+            run = wandb.init(project=project, **mirror.init_arguments(folder, out, entity, "online"))
             status = 1
             try:  # the run's own `with` would print a traceback
-                wandb_record.begin(run, folder, known=False)
-                wandb_record.summarise(run, folder)
+                mirror.begin(run, folder, known=False)
+                mirror.summarise(run, folder)
                 status = 0
             finally:
                 run.finish(exit_code=status)
@@ -74,7 +74,7 @@ def _report(by_id: dict[str, RunFolder], tables: str, entity: str, project: str)
         return wr.BarPlot(title=f"Test accuracy, %: {key}", metrics=[f"test/{key}"], max_runs_to_show=len(by_id))
 
     def curve(key: str) -> Any:
-        return wr.LinePlot(title=key, x=wandb_record.STEP, y=[key], max_runs_to_show=len(by_id))
+        return wr.LinePlot(title=key, x=mirror.STEP, y=[key], max_runs_to_show=len(by_id))
 
     def figure(name: str) -> Any:
         return wr.MediaBrowser(title=name, media_keys=[f"figures/{name}"])

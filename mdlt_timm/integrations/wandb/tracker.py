@@ -9,7 +9,7 @@ from accelerate.tracking import WandBTracker
 
 from mdlt_timm.config.schema import Runtime
 from mdlt_timm.errors import UserError
-from mdlt_timm.integrations.wandb import record as wandb_record
+from mdlt_timm.integrations.wandb import mirror
 from mdlt_timm.runs.folder import RunFolder
 from mdlt_timm.runtime.progress import say
 
@@ -30,8 +30,8 @@ def check_tracking(runtime: Runtime) -> None:
     if not runtime.track:
         raise UserError("--wandb sends the W&B record, which runtime.track turns off. Keep one.")
     if _mode(runtime) == "online":
-        with wandb_record.session() as wandb:
-            wandb_record.log_in(wandb)
+        with mirror.session() as wandb:
+            mirror.log_in(wandb)
     else:
         say(f"WANDB_MODE is {_mode(runtime)}, so nothing is sent to {runtime.wandb}.")
 
@@ -52,26 +52,26 @@ class Tracker:
             raise
 
     def _start(self, entity: str | None, project: str, mode: str) -> None:
-        self.session.enter_context(wandb_record.session(self.folder.wandb, mode))
-        arguments = wandb_record.init_arguments(self.folder, self.folder.path, entity, mode)
+        self.session.enter_context(mirror.session(self.folder.wandb, mode))
+        arguments = mirror.init_arguments(self.folder, self.folder.path, entity, mode)
         recorded = any(self.folder.wandb.glob(f"offline-run-*-{arguments['id']}*"))
         tracker = WandBTracker(project, **arguments)
         self.accelerator.log_with = [tracker]
         self.accelerator.init_trackers(project)
         self.run = run = tracker.tracker
-        wandb_record.begin(run, self.folder, known=run.resumed if mode == "online" else recorded)
+        mirror.begin(run, self.folder, known=run.resumed if mode == "online" else recorded)
         if mode == "online":
             say(f"W&B: {run.url}")
 
     def log(self, record: dict[str, Any]) -> None:
         if not self.failed:
             with self._harmless():
-                self.accelerator.log(wandb_record.row(record))
+                self.accelerator.log(mirror.row(record))
 
     def summarise(self) -> None:
         if not self.failed:
             with self._harmless():
-                wandb_record.summarise(self.run, self.folder)
+                mirror.summarise(self.run, self.folder)
 
     def close(self) -> None:
         # Not `accelerator.end_training`, which would also end the process group.
@@ -87,5 +87,5 @@ class Tracker:
             yield
         except (Exception, SystemExit) as error:  # wandb exits when its own process has died
             if not self.failed:
-                say(f"W&B failed ({wandb_record.reason(error)}). The run goes on, and its folder has every number.")
+                say(f"W&B failed ({mirror.reason(error)}). The run goes on, and its folder has every number.")
             self.failed = True
