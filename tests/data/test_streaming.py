@@ -229,3 +229,11 @@ def test_s3_through_503s_and_dropped_connections(folder, tmp_path, monkeypatch):
             Shards("s3://KEY:SECRET/+@birds/v2")
     finally:
         server.shutdown()
+
+
+def test_a_login_may_come_from_netrc(server, tmp_path, monkeypatch):
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login ada password SECRET")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    server.allows = lambda _, headers: headers["Authorization"] == "Basic " + base64.b64encode(b"ada:SECRET").decode()
+    transfer.filesystem.cache_clear()  # an earlier test's server may have had this port
+    assert_reads_everything(Shards(server.url))

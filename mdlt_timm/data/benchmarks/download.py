@@ -1,7 +1,6 @@
 """Large downloads that continue where they broke off."""
 
 import hashlib
-import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,29 +54,27 @@ def _download(file: Download, path: Path) -> None:
     partial = path.with_name(path.name + PARTIAL)
     partial.touch()
     say(f"Downloading {file.name} to {path.parent}.")
-    waits, furthest = list(transfer.BRIEF), partial.stat().st_size
-    while True:
-        try:
-            _continue(file, partial)
-            break
-        except httpx2.HTTPError as error:
-            status = error.response.status_code if isinstance(error, httpx2.HTTPStatusError) else None
-            if partial.stat().st_size > furthest:  # a line that keeps breaking still gets there
-                waits, furthest = list(transfer.BRIEF), partial.stat().st_size
-            if not waits or transfer.is_final(status):
-                raise DownloadFailed(f"HTTP {status}" if status else str(error) or type(error).__name__) from None
-            time.sleep(waits.pop(0))
+    try:
+        transfer.retried(
+            lambda: _continue(file, partial), transfer.BRIEF, _is_transient, lambda: partial.stat().st_size
+        )
+    except httpx2.HTTPError as error:
+        status = transfer.status_of(error)
+        raise DownloadFailed(f"HTTP {status}" if status else str(error) or type(error).__name__) from None
     if not file.matches(partial):
         partial.unlink()
         raise DownloadFailed("what arrived does not have the published file's hash")
     partial.replace(path)
 
 
+def _is_transient(error: Exception) -> bool:
+    return isinstance(error, httpx2.HTTPError) and not transfer.lasting_cause(error)
+
+
 def _continue(file: Download, partial: Path) -> None:
     start = partial.stat().st_size
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
-    timeout = httpx2.Timeout(60, connect=10)
-    with httpx2.stream("GET", file.url, headers=headers, follow_redirects=True, timeout=timeout) as response:
+    with transfer.http_client() as client, client.stream("GET", file.url, headers=headers) as response:
         if start and response.status_code == 416:  # nothing is left to fetch
             return
         response.raise_for_status()
