@@ -40,10 +40,16 @@ def in_parallel(work: Callable[[Task], Result], tasks: Iterable[Task], workers: 
 
 
 def _hold_on(lifeline: int, held: int) -> None:
-    def exit_when_cut() -> None:
-        os.read(lifeline, 1)
-        os._exit(1)
-
     os.close(held)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the parent does the talking
-    threading.Thread(target=exit_when_cut, daemon=True).start()
+    end_with_parent(lambda: os.read(lifeline, 1))
+
+
+def end_with_parent(wait: Callable[[], object], end: Callable[[], object] = lambda: os._exit(0)) -> None:
+    """End this process once `wait` returns. It should read a pipe of the parent's, which closes however that dies."""
+
+    def watch() -> None:
+        wait()
+        end()
+
+    threading.Thread(target=watch, daemon=True).start()

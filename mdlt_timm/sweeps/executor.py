@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import signal
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from typing import Any
 
 from mdlt_timm.config.recipes import MAIN_STAGE
 from mdlt_timm.runs.folder import RunFolder
+from mdlt_timm.runtime.parallel import end_with_parent
 from mdlt_timm.runtime.progress import say
 from mdlt_timm.sweeps.jobs import Job
 
@@ -59,19 +59,14 @@ def _work(arguments: list[str], log: Path, slot: Slot, environment: dict[str, st
 
         os.sched_setaffinity(0, slot.cores)
         torch.set_num_threads(min(torch.get_num_threads(), len(slot.cores)))
-    threading.Thread(target=_stop_with_the_sweep, daemon=True).start()
+    sweep = multiprocessing.parent_process()
+    assert sweep
+    # A sweep that was killed outright leaves no job holding a GPU and a run folder.
+    end_with_parent(sweep.join, lambda: os.kill(os.getpid(), signal.SIGTERM))
 
     from mdlt_timm.cli import main
 
     sys.exit(main(arguments))
-
-
-def _stop_with_the_sweep() -> None:
-    """A sweep that was killed outright leaves no job holding a GPU and a run folder."""
-    sweep = multiprocessing.parent_process()
-    assert sweep
-    sweep.join()
-    os.kill(os.getpid(), signal.SIGTERM)
 
 
 @contextmanager

@@ -9,7 +9,6 @@ import os
 import pickle
 import subprocess
 import sys
-import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -19,6 +18,7 @@ from queue import SimpleQueue
 
 from mdlt_timm.data.shards.manifest import StoredFile
 from mdlt_timm.data.shards.streaming.cache import DOWNLOADS, Cache
+from mdlt_timm.runtime.parallel import end_with_parent
 
 POLL_SECONDS = 0.02
 
@@ -56,7 +56,7 @@ def _stop(process: subprocess.Popen, owner: int) -> None:
         process.communicate()
 
 
-class Schedule:
+class FetchQueue:
     """Fetches what is announced, in order, staying at most `cache.ahead` bytes in front of the readers."""
 
     def __init__(self, cache: Cache, files: Sequence[StoredFile], fill: Callable[[StoredFile], None]) -> None:
@@ -86,20 +86,19 @@ class Schedule:
 
 
 def serve() -> None:
-    schedule = Schedule(*pickle.load(sys.stdin.buffer))
+    queue = FetchQueue(*pickle.load(sys.stdin.buffer))
     lines: SimpleQueue[bytes] = SimpleQueue()
 
     def listen() -> None:
         for line in sys.stdin.buffer:
             lines.put(line)
-        os._exit(0)  # without waiting for downloads
 
-    threading.Thread(target=listen, daemon=True).start()
+    end_with_parent(listen)  # without waiting for downloads
     while True:
         for _ in range(lines.qsize()):
             number, moment = lines.get().split()
-            schedule.add(int(number), float(moment))
-        schedule.advance()
+            queue.add(int(number), float(moment))
+        queue.advance()
         time.sleep(POLL_SECONDS)
 
 
