@@ -2,11 +2,9 @@
 
 import argparse
 
-ROLES = ("path", "label", "domain", "split", "group")
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.argument_default = argparse.SUPPRESS  # the defaults are those of `Settings`
+    parser.argument_default = argparse.SUPPRESS  # the defaults are those of `prepare`
     add = parser.add_argument
     add(
         "source",
@@ -35,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("splitting, where the source has no split").add_argument
     add("--val-per-pair", type=int, metavar="N", help="images of each domain and class (default: suits the data)")
     add("--test-per-pair", type=int, metavar="N", help="likewise")
-    add("--group", dest="group_column", metavar="COLUMN", help="keep images with one value here in one split")
+    add("--group", metavar="COLUMN", help="keep images with one value here in one split")
     add("--burst-seconds", type=float, metavar="S", help="keep photos this close in one split; 0: don't (default 60)")
     add("--resplit", action="store_true", help="ignore the source's own split")
 
@@ -51,8 +49,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mdlt_timm.data.benchmarks.prepare import prepare_any
+    from mdlt_timm.data.prepare import prepare
 
-    options = {name: value for name, value in vars(args).items() if name != "run"}
-    columns = {role: options.pop(f"{role}_column") for role in ROLES if f"{role}_column" in options}
-    prepare_any(**options, columns=columns)
+    prepare(**{name: value for name, value in vars(args).items() if name != "run"})

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageFilter, ImageOps
 
-from mdlt_timm.data.prepare.build import prepare
+from mdlt_timm.data.prepare import prepare
 from mdlt_timm.runtime.files import write_csv
 
 SIZE = 32

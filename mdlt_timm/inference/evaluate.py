@@ -17,7 +17,7 @@ from mdlt_timm.data.loading.loader import Workers
 from mdlt_timm.data.loading.subset import Subset
 from mdlt_timm.data.shards.manifest import SPLITS, Split
 from mdlt_timm.data.shards.reader import Shards
-from mdlt_timm.data.sources.base import fold
+from mdlt_timm.data.sources.base import name_key
 from mdlt_timm.errors import UserError, listing, unknown
 from mdlt_timm.evaluation.scoring import score
 from mdlt_timm.methods.heads import classify
@@ -65,8 +65,8 @@ def evaluate(
 
 def _positions(names: list[str], known: list[str]) -> list[int]:
     """Where each name is among `known`, or -1. Spellings count as one where `prepare` would join them."""
-    positions = {fold(name): number for number, name in enumerate(known)}
-    return [positions.get(fold(name), -1) for name in names]
+    positions = {name_key(name): number for number, name in enumerate(known)}
+    return [positions.get(name_key(name), -1) for name in names]
 
 
 def _training_counts(exported: Exported, subset: Subset, classes: list[int]) -> np.ndarray:

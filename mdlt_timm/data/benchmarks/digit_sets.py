@@ -4,16 +4,15 @@ import gzip
 import io
 import re
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from mdlt_timm.data.benchmarks.download import Download
 from mdlt_timm.data.images import open_image
+from mdlt_timm.data.shards.manifest import Split
 from mdlt_timm.data.sources.base import MISSING, Files, Location
-
-Part = Literal["train", "test"]
 
 
 class Digits(NamedTuple):
@@ -23,7 +22,7 @@ class Digits(NamedTuple):
 
 class DigitSet(NamedTuple):
     downloads: list[Download]
-    read: Callable[[Files, Part], Digits | None]  # None if it isn't among the files
+    read: Callable[[Files, Split], Digits | None]  # None if it isn't among the files
 
 
 def _first(files: Files, *names: str) -> str | None:
@@ -41,27 +40,27 @@ def _idx(files: Files, name: str, header: int) -> np.ndarray | None:
     return np.frombuffer(gzip.decompress(content) if path.endswith(".gz") else content, np.uint8, offset=header)
 
 
-def _mnist(files: Files, part: Part) -> Digits | None:
-    prefix = "train" if part == "train" else "t10k"
+def _mnist(files: Files, split: Split) -> Digits | None:
+    prefix = "train" if split == "train" else "t10k"
     pixels, labels = _idx(files, f"{prefix}-images-idx3-ubyte", 16), _idx(files, f"{prefix}-labels-idx1-ubyte", 8)
     if pixels is not None and labels is not None:
         pictures = pixels.reshape(len(labels), 28, 28)
         return Digits(labels, lambda number: Image.fromarray(pictures[number]))
-    png = re.compile(rf"(?:^|/)mnist(?:[-_]pngs?)?/{part}(?:ing)?/(\d)/[^/]+\.png$", re.IGNORECASE)
+    png = re.compile(rf"(?:^|/)mnist(?:[-_]pngs?)?/{split}(?:ing)?/(\d)/[^/]+\.png$", re.IGNORECASE)
     labelled = [(files[path], int(match[1])) for path in sorted(files) if (match := png.search(path))]
     return _from_images(labelled) if labelled else None
 
 
-def _mnist_m(files: Files, part: Part) -> Digits | None:
-    if not (path := _first(files, f"mnist_m_{part}_labels.txt")):
+def _mnist_m(files: Files, split: Split) -> Digits | None:
+    if not (path := _first(files, f"mnist_m_{split}_labels.txt")):
         return None
     folder, words = path.removesuffix("_labels.txt"), files[path].read().decode().split()
     rows = zip(words[::2], words[1::2], strict=True)
     return _from_images([(files.get(f"{folder}/{name}", MISSING), int(label)) for name, label in rows])
 
 
-def _svhn(files: Files, part: Part) -> Digits | None:
-    if not (path := _first(files, f"{part}_32x32.mat")):
+def _svhn(files: Files, split: Split) -> Digits | None:
+    if not (path := _first(files, f"{split}_32x32.mat")):
         return None
     from scipy.io import loadmat
 

@@ -10,16 +10,15 @@ from mdlt_timm.data.benchmarks.copies import downloaded_files, files_in
 from mdlt_timm.data.benchmarks.digit_sets import DIGIT_SETS, Digits
 from mdlt_timm.data.benchmarks.download import download
 from mdlt_timm.data.images import UnreadableImage
-from mdlt_timm.data.prepare.catalog import position_of
 from mdlt_timm.data.shards.manifest import Split
-from mdlt_timm.data.sources.base import Files, Location, Source, SourceImage
+from mdlt_timm.data.sources.base import Files, Location, Source, SourceImage, position_of
 from mdlt_timm.errors import UserError, listing
 from mdlt_timm.runtime import rng
 from mdlt_timm.runtime.progress import say
 
-NAME = "digits-mlt"
-DOMAINS = ("mnist-m", "svhn")
-SETTINGS = {"tail": "exp", "head": 1000}
+DIGITS_MLT = "digits-mlt"
+DOMAINS = ("mnist-m", "svhn")  # unless others are chosen
+DIGITS_TAIL = {"tail": "exp", "head": 1000}
 SIDE = 28
 HELD_OUT = 800  # per class, in val and in test
 
@@ -27,7 +26,7 @@ HELD_OUT = 800  # per class, in val and in test
 def read_digits(domains: Sequence[str], copies: list[Path], scratch: Path, *, head: int | None, seed: int) -> Source:
     """Domains that are not in the copies are downloaded."""
     known = list(DIGIT_SETS)
-    domains = sorted({known[position_of("digit set", name, known)] for name in domains})
+    domains = sorted({known[position_of("digit set", name, known)] for name in domains or DOMAINS})
     files = files_in(copies, scratch)
     found = {domain: _read(domain, files) for domain in domains}
     if copies and not any(found.values()):
@@ -38,16 +37,18 @@ def read_digits(domains: Sequence[str], copies: list[Path], scratch: Path, *, he
     for domain in (domain for domain in domains if not found[domain]):
         if copies:
             say(f"{domain} is not in {listing(map(str, copies))}.")
-        then = f"run `mdlt prepare {NAME} COPY… --out SHARDS`, with those files or their folder as COPY."
+        then = f"run `mdlt prepare {DIGITS_MLT} COPY… --out SHARDS`, with those files or their folder as COPY."
         paths = download(DIGIT_SETS[domain].downloads, domain, then)
         found[domain] = _read(domain, downloaded_files(paths, scratch))
 
-    source = Source(NAME, [], [str(digit) for digit in range(10)])
+    source = Source(DIGITS_MLT, [], [str(digit) for digit in range(10)])
     with (scratch / "digits.pictures").resolve().open("wb") as file:
         for domain, parts in found.items():
             if not parts:
                 raise UserError(f"the download of {domain} lacks its images. Give a copy: see docs/benchmarks.md.")
-            for split, digits, number in _choose(*parts, head, np.random.default_rng(rng.key(seed, NAME, domain))):
+            for split, digits, number in _choose(
+                *parts, head, np.random.default_rng(rng.key(seed, DIGITS_MLT, domain))
+            ):
                 start, label = file.tell(), str(digits.labels[number])
                 path = f"{domain}/{label}/{'test' if split == 'test' else 'train'}-{number:05d}"
                 try:

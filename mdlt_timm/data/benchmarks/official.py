@@ -9,7 +9,7 @@ from typing import NamedTuple
 from mdlt_timm.data.benchmarks.copies import downloaded_files, files_in
 from mdlt_timm.data.benchmarks.download import Download, download
 from mdlt_timm.data.images import is_image
-from mdlt_timm.data.sources.base import Files, Source, fold
+from mdlt_timm.data.sources.base import Files, Source, name_key
 from mdlt_timm.data.sources.tables import from_tables, read_table
 from mdlt_timm.errors import UserError, listing
 from mdlt_timm.runtime.progress import say
@@ -86,7 +86,7 @@ def read_benchmark(name: str, copies: list[Path], table: Path | None, scratch: P
         table = next((path for path in beside if benchmark_of(path) == name), None)
     if table is None:
         [table] = download([benchmark.split], name, f"add `--split-file {benchmark.split.name}` to the command.")
-    records = read_table(table, {}, None)
+    rows = read_table(table, {}, None)
     owner = benchmark_of(table)
     if owner is None:
         say(f"{table} is not the published {benchmark.split.name}, so these shards are not {name}.")
@@ -96,14 +96,14 @@ def read_benchmark(name: str, copies: list[Path], table: Path | None, scratch: P
         then = f"run `mdlt prepare {name} COPY… --out SHARDS`, with archives or a folder as COPY."
         files = downloaded_files(download(benchmark.images, name, then), scratch)
 
-    files = _by_listed_path(files, (row.path for row in records), benchmark.flat)
-    if absent := sorted({row.domain for row in records} - {row.domain for row in records if row.path in files}):
-        example = next(row.path for row in records if row.domain == absent[0])
+    files = _by_listed_path(files, (row.path for row in rows), benchmark.flat)
+    if absent := sorted({row.domain for row in rows} - {row.domain for row in rows if row.path in files}):
+        example = next(row.path for row in rows if row.domain == absent[0])
         raise UserError(
             f"no image of {listing(absent)}, such as {example}, is in {listing(map(str, copies)) or 'the download'}. "
             f"Give every folder or archive of {name}, with the original file names."
         )
-    source = from_tables(owner or table.stem, records, files)
+    source = from_tables(owner or table.stem, rows, files)
     source.official_split = owner is not None
     return source
 
@@ -114,11 +114,11 @@ def _by_listed_path(files: Files, listed: Iterable[str], flat: bool) -> Files:
     Copies differ in their top folders and in spelling (`Real World`, `Real_World`), so a file is known by its domain,
     class and name.
     """
-    folded = cache(fold)
+    folder_key = cache(name_key)
 
     def key(path: str) -> tuple[str, ...]:
         *folders, name = path.split("/")[-3:]
-        return (*map(folded, folders), name.casefold())
+        return (*map(folder_key, folders), name.casefold())
 
     candidates = defaultdict(list)
     for path in filter(is_image, files):

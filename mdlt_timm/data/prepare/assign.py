@@ -6,10 +6,11 @@ import numpy as np
 
 from mdlt_timm.data import imbalance
 from mdlt_timm.data.prepare import splits
-from mdlt_timm.data.prepare.catalog import NO_SPLIT, Catalog, position_of
-from mdlt_timm.data.prepare.settings import Settings
+from mdlt_timm.data.prepare.catalog import NO_SPLIT, Catalog
+from mdlt_timm.data.prepare.settings import PrepareSettings
 from mdlt_timm.data.prepare.splits import TEST, TRAIN, VAL
 from mdlt_timm.data.shards.manifest import SPLITS
+from mdlt_timm.data.sources.base import position_of
 from mdlt_timm.errors import UserError, listing
 from mdlt_timm.runtime.progress import say
 
@@ -17,7 +18,7 @@ from mdlt_timm.runtime.progress import say
 class Assignment:
     """Made before any image is read, so that a misspelled name is refused at once."""
 
-    def __init__(self, catalog: Catalog, settings: Settings) -> None:
+    def __init__(self, catalog: Catalog, settings: PrepareSettings) -> None:
         self.catalog, self.settings = catalog, settings
         self.notes: dict[str, Any] = {}
         self.pair = catalog.domain * len(catalog.classes) + catalog.label

@@ -1,6 +1,6 @@
-"""Any source to a folder of shards: list, convert, split, lay out, write."""
+"""A source's images to a folder of shards: convert, split, lay out, write."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -13,46 +13,21 @@ from mdlt_timm.data.prepare.catalog import NO_SPLIT, Catalog
 from mdlt_timm.data.prepare.convert import Converted, convert
 from mdlt_timm.data.prepare.destination import Destination
 from mdlt_timm.data.prepare.layout import WINDOW, lay_out
-from mdlt_timm.data.prepare.settings import Settings
+from mdlt_timm.data.prepare.settings import PrepareSettings
 from mdlt_timm.data.prepare.writing import write
 from mdlt_timm.data.shards.manifest import SPLITS, Manifest
 from mdlt_timm.data.sources.base import Source
-from mdlt_timm.data.sources.detect import read_source
 from mdlt_timm.errors import UserError, listing
 from mdlt_timm.runtime.files import cores
 from mdlt_timm.runtime.progress import say
 
-Place = str | PathLike[str]
-
-
-def prepare(
-    source: Place | Sequence[Place],
-    out: Place,
-    *,
-    split_file: Place | Sequence[Place] | None = None,
-    size: int = 256,
-    root: Place | None = None,
-    subset: str | None = None,
-    columns: Mapping[str, str] | None = None,
-    **settings: Any,
-) -> Manifest:
-    """`mdlt prepare`: its flags are the keywords, but for `columns`.
-
-    That names a table's columns by role: `{"path": …, "label": …, "domain": …, "split": …, "group": …}`.
-    """
-
-    def read(scratch: Path) -> Source:
-        folder = None if root is None else Path(root).expanduser()
-        named = {**(columns or {}), **({"split": ""} if settings.get("resplit") else {})}
-        return read_source(_several(source), _several(split_file), folder, subset, named, scratch)
-
-    return make_shards(read, out, size=size, **settings)
+StrPath = str | PathLike[str]
 
 
 def make_shards(
-    source: Source | Callable[[Path], Source], out: Place, *, workers: int | None = None, **values: Any
+    source: Source | Callable[[Path], Source], out: StrPath, *, workers: int | None = None, **values: Any
 ) -> Manifest:
-    """Turn a list of images, with or without given splits, into shards. `values` are the fields of `Settings`.
+    """Turn a list of images, with or without given splits, into shards. `values` are the fields of `PrepareSettings`.
 
         images = [SourceImage("photo/dog/1.jpg", "photo", "dog", Location("/data/1.jpg"), "train"), …]
         make_shards(Source("pets", images, official_split=True), "shards", size=128)
@@ -60,7 +35,7 @@ def make_shards(
     `source` may be a function instead. It is called once `out` is known to be free, with a scratch folder that survives
     a kill and is removed at the end. The split stays official only if no image was left out of it or moved.
     """
-    settings, destination = Settings.checked(values), Destination(Path(out).expanduser())
+    settings, destination = PrepareSettings.checked(values), Destination(Path(out).expanduser())
     if workers is not None and workers < 1:
         raise UserError(f"--workers {workers}: give at least 1.")
     with destination.claimed(settings):
@@ -76,7 +51,7 @@ def make_shards(
     return destination.finished
 
 
-def _build(source: Source, catalog: Catalog, settings: Settings, work: Path, workers: int) -> Manifest:
+def _build(source: Source, catalog: Catalog, settings: PrepareSettings, work: Path, workers: int) -> Manifest:
     # Said before the long work, so that a source that was misread can be stopped early.
     for role, title, names in (("domain", "Domains", catalog.domains), ("label", "Classes", catalog.classes)):
         doubt = f". If there are more, check the folder levels or pass --{role}-column." if len(names) == 1 else ""
@@ -123,7 +98,3 @@ def _account(catalog: Catalog, converted: Converted, skip_unreadable: bool) -> d
         say(f"Joined spellings: {listing(f'{old!r} is {new!r}' for old, new in catalog.respelled.items())}.")
     notes = {"unreadable": unreadable, "cut": len(cut), "repeated": catalog.repeats, "respelled": catalog.respelled}
     return {name: value for name, value in notes.items() if value}
-
-
-def _several(places: Place | Sequence[Place] | None) -> list[str]:
-    return [str(places)] if isinstance(places, str | PathLike) else [str(place) for place in places or ()]

@@ -12,8 +12,8 @@ from operator import attrgetter
 import numpy as np
 
 from mdlt_timm.data.shards.manifest import SPLITS
-from mdlt_timm.data.sources.base import Source, SourceImage, fold
-from mdlt_timm.errors import UserError, unknown
+from mdlt_timm.data.sources.base import Source, SourceImage, name_key
+from mdlt_timm.errors import UserError
 
 NO_SPLIT = -1
 
@@ -44,13 +44,13 @@ class Catalog:
         counts = Counter(names)
         spelling: dict[str, str] = {}
         for name in sorted(counts, key=lambda name: (-counts[name], name)):
-            if (chosen := spelling.setdefault(fold(name), name)) != name:
+            if (chosen := spelling.setdefault(name_key(name), name)) != name:
                 self.respelled[_storable(name)] = _storable(chosen)
         numeric = all(re.fullmatch(r"-?[0-9]+", name) for name in counts)
         rest = sorted(spelling.values(), key=lambda name: (int(name) if numeric else 0, name))
-        keys = [key for key in dict.fromkeys(map(fold, [*order, *rest])) if key in spelling]
+        keys = [key for key in dict.fromkeys(map(name_key, [*order, *rest])) if key in spelling]
         position = {key: number for number, key in enumerate(keys)}
-        numbers = {name: position[fold(name)] for name in counts}
+        numbers = {name: position[name_key(name)] for name in counts}
         return [_storable(spelling[key]) for key in keys], np.array([numbers[name] for name in names])
 
     @cached_property
@@ -65,14 +65,6 @@ class Catalog:
         return digest.hexdigest()
 
 
-def position_of(kind: str, name: str, names: list[str]) -> int:
-    """Where a name that the user typed is among `names`."""
-    for number, option in enumerate(names):
-        if fold(option) == fold(name):
-            return number
-    raise unknown(kind, name, names)
-
-
 def _without_repeats(images: list[SourceImage]) -> list[SourceImage]:
     kept = images[:1]
     for image in images[1:]:
@@ -81,7 +73,7 @@ def _without_repeats(images: list[SourceImage]) -> list[SourceImage]:
             continue
         for what in ("label", "domain", "split", "group"):
             first, second = getattr(kept[-1], what), getattr(image, what)
-            if fold(first or "") != fold(second or ""):
+            if name_key(first or "") != name_key(second or ""):
                 raise UserError(f"{image.path} has two {what}s, {first!r} and {second!r}. Keep one of its rows.")
     return kept
 

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from mdlt_timm.data.images import is_junk
-from mdlt_timm.data.prepare.settings import Settings, flag
+from mdlt_timm.data.prepare.settings import PrepareSettings, flag
 from mdlt_timm.data.prepare.writing import INFO
 from mdlt_timm.data.shards.manifest import MANIFEST, Manifest
 from mdlt_timm.errors import UserError, listing
@@ -27,7 +27,7 @@ class Destination:
         self.finished: Manifest | None = None
 
     @contextmanager
-    def claimed(self, settings: Settings) -> Iterator[None]:
+    def claimed(self, settings: PrepareSettings) -> Iterator[None]:
         new = not self.folder.exists()
         refusal = "already holds {}. Choose a new or empty folder for --out."
         with claim(self.folder, partial(self._foreign, settings), refusal):
@@ -43,12 +43,12 @@ class Destination:
                 if new and [path.name for path in self.folder.iterdir()] == [LOCK]:
                     shutil.rmtree(self.folder)
 
-    def _foreign(self, settings: Settings, present: set[str]) -> list[str]:
+    def _foreign(self, settings: PrepareSettings, present: set[str]) -> list[str]:
         if MANIFEST not in present:
             return [] if self.work.is_dir() else [name for name in present if not is_junk(name)]
         with parsing(UserError(f"{self.folder} has a damaged or foreign {MANIFEST}. Choose another --out.")):
             self.finished = Manifest.model_validate_json((self.folder / MANIFEST).read_bytes())
-        made = Settings().model_dump() | self.finished.settings
+        made = PrepareSettings().model_dump() | self.finished.settings
         if changed := [f"{flag(name)} {made[name]}, not {value}" for name, value in settings if made[name] != value]:
             raise self._taken(f"made with {listing(changed)}")
         return []

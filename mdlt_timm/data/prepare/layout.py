@@ -1,4 +1,4 @@
-"""Which image goes into which shard. `Order` relies on the rings that are made here."""
+"""Which image goes into which shard. `BatchSampler` relies on the rings that are made here."""
 
 from collections.abc import Iterator
 from math import ceil

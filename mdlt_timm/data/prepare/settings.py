@@ -7,8 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from mdlt_timm.errors import UserError, unknown
 
 
-class Settings(BaseModel):
-    """Everything that decides the shards' content besides the source. The manifest records it."""
+class PrepareSettings(BaseModel):
+    """Everything that decides the shards' content besides the source. The manifest rows it."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 

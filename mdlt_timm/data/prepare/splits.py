@@ -39,7 +39,11 @@ def _runs(order: np.ndarray, joined: np.ndarray) -> list[np.ndarray]:
 
 
 def connect(count: int, sets: Iterable[np.ndarray]) -> np.ndarray:
-    """A group number for each of `count` images, such that overlapping sets become one group."""
+    """A group number for each of `count` images, such that overlapping sets become one group.
+
+    The numbers order the seeded draw of `hold_out`. scipy would find the same groups, but number them otherwise, and so
+    give the same source and seed another split.
+    """
     parent = list(range(count))
 
     def root(image: int) -> int:

@@ -114,11 +114,8 @@ def _write_tar(tar: Tar, work: Path, domains: list[str], classes: list[str]) -> 
 
 
 def _read(pack: str, offset: int, size: int) -> bytes:
-    descriptor = os.open(pack, os.O_RDONLY)
-    try:
-        return os.pread(descriptor, size, offset)
-    finally:
-        os.close(descriptor)
+    with open(pack, "rb", buffering=0) as file:
+        return os.pread(file.fileno(), size, offset)
 
 
 def _describe(path: Path) -> StoredFile:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from mdlt_timm.data.images import UnreadableImage
 from mdlt_timm.data.shards.manifest import Split
-from mdlt_timm.errors import UserError
+from mdlt_timm.errors import UserError, unknown
 
 SPLIT_WORDS: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -76,10 +76,18 @@ class Source:
     notes: dict[str, Any] = field(default_factory=dict)  # for the manifest
 
 
-def fold(name: str) -> str:
+def name_key(name: str) -> str:
     """The same for spellings of one name, such as `Real World` and `real_world`. The letters `a` and `A` are two."""
     name = unicodedata.normalize("NFC", name.strip())
     return name if len(name) == 1 else re.sub(r"[\s_-]+", "_", name.casefold())
+
+
+def position_of(kind: str, name: str, names: list[str]) -> int:
+    """Where a name that the user typed is among `names`."""
+    for number, option in enumerate(names):
+        if name_key(option) == name_key(name):
+            return number
+    raise unknown(kind, name, names)
 
 
 def split_in_name(name: str) -> Split | None:

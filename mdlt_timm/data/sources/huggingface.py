@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mdlt_timm.data.sources.base import MISSING, SPLIT_WORDS, Location, Source, split_in_name
-from mdlt_timm.data.sources.records import USUAL, Record, find_columns, from_records, text
+from mdlt_timm.data.sources.rows import USUAL, SourceRow, find_columns, from_rows, text
 from mdlt_timm.errors import UserError, listing
 from mdlt_timm.runtime import rng
 from mdlt_timm.runtime.files import atomic
@@ -42,40 +42,40 @@ def _is_image(kind: pa.DataType) -> bool:
     return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
 
 
-def _load(places: list[str], subset: str | None, scratch: Path) -> dict[str, Any]:
-    """The dataset's parts, by the name of their split."""
+def _load(sources: list[str], subset: str | None, scratch: Path) -> dict[str, Any]:
+    """The dataset's splits, by name."""
     import datasets
 
-    place, cache = places[0], str(scratch / "datasets")
+    given, cache = sources[0], str(scratch / "datasets")
     try:
-        if any(Path(place, name).is_file() for name in SAVED):
-            loaded = datasets.load_from_disk(place)
-        elif Path(place).is_file():
+        if any(Path(given, name).is_file() for name in SAVED):
+            loaded = datasets.load_from_disk(given)
+        elif Path(given).is_file():
             files: dict[str, list[str]] = {}
-            for file in places:
+            for file in sources:
                 files.setdefault(split_in_name(Path(file).name) or "train", []).append(file)
             loaded = datasets.load_dataset("parquet", data_files=files, cache_dir=cache)
         else:
-            loaded = datasets.load_dataset(place, subset, cache_dir=cache if Path(place).exists() else None)
+            loaded = datasets.load_dataset(given, subset, cache_dir=cache if Path(given).exists() else None)
     except Exception as error:  # the Hub, the network and each file format raise their own
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
-        if Path(place).exists():
-            raise UserError(f"cannot load the dataset in {place}: {reason}. Check its files and --subset.") from None
+        if Path(given).exists():
+            raise UserError(f"cannot load the dataset in {given}: {reason}. Check its files and --subset.") from None
         raise UserError(
-            f"{place} is no file or folder here, and cannot be loaded from the Hugging Face Hub: {reason}. "
+            f"{given} is no file or folder here, and cannot be loaded from the Hugging Face Hub: {reason}. "
             "Check the name, --subset and the connection; a private dataset needs `hf auth login`."
         ) from None
     return dict(loaded) if isinstance(loaded, dict) else {"train": loaded}
 
 
 def from_huggingface(
-    name: str, places: list[str], subset: str | None, named: Mapping[str, str], scratch: Path
+    name: str, sources: list[str], subset: str | None, named: Mapping[str, str], scratch: Path
 ) -> Source:
-    parts = _load(places, subset, scratch)
-    others = [part for part in parts if part.lower() not in SPLIT_WORDS]
-    records = []
+    splits = _load(sources, subset, scratch)
+    others = [split_name for split_name in splits if split_name.lower() not in SPLIT_WORDS]
+    rows = []
     classes: list[str] = []
-    for part, dataset in parts.items():
+    for split_name, dataset in splits.items():
         images = [field.name for field in dataset.data.schema if _is_image(field.type)]
         if not images:
             raise UserError(f"{name} has no column of images among {listing(dataset.column_names, 12)}.")
@@ -85,20 +85,20 @@ def from_huggingface(
         cells = {role: _texts(dataset, column) for role, column in columns.items()}
         classes += getattr(dataset.features[columns["label"]], "names", [])
         if others and "domain" not in columns:  # such data sets have a split for each domain
-            cells["domain"] = [part] * len(dataset)
-        elif len(parts) > 1 and "split" not in {**named, **columns}:
-            cells["split"] = [part] * len(dataset)
-        rows = zip(*(cells.get(role, [""] * len(dataset)) for role in USUAL), strict=True)
-        found = _unpack(dataset, image, scratch / f"{rng.key(dataset._fingerprint, part, image):016x}.unpacked")
-        for number, ((path, label, domain, split, group), (file, where)) in enumerate(zip(rows, found, strict=True)):
-            records.append((f"{part}/{number:09d}", Record(path or file, label, domain, split, group, where)))
+            cells["domain"] = [split_name] * len(dataset)
+        elif len(splits) > 1 and "split" not in {**named, **columns}:
+            cells["split"] = [split_name] * len(dataset)
+        by_role = zip(*(cells.get(role, [""] * len(dataset)) for role in USUAL), strict=True)
+        found = _unpack(dataset, image, scratch / f"{rng.key(dataset._fingerprint, split_name, image):016x}.unpacked")
+        for number, ((path, label, domain, split, group), (file, where)) in enumerate(zip(by_role, found, strict=True)):
+            rows.append((f"{split_name}/{number:09d}", SourceRow(path or file, label, domain, split, group, where)))
     # File names are often absent, or repeated from class to class; then the row's number tells images apart.
-    uses = Counter(row.path for _, row in records)
+    uses = Counter(row.path for _, row in rows)
     unique = [
         row if row.path and uses[row.path] == 1 else row._replace(path=f"{number}/{row.path}".rstrip("/"))
-        for number, row in records
+        for number, row in rows
     ]
-    return from_records(name, unique, classes)
+    return from_rows(name, unique, classes)
 
 
 def _texts(dataset: Any, column: str) -> list[str]:

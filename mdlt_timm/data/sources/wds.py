@@ -7,8 +7,8 @@ from itertools import islice
 from pathlib import Path
 
 from mdlt_timm.data.images import UnreadableImage, is_image
-from mdlt_timm.data.sources.base import Files, Source, fold, split_in_name
-from mdlt_timm.data.sources.records import USUAL, Record, find_column, find_columns, from_records, text
+from mdlt_timm.data.sources.base import Files, Source, name_key, split_in_name
+from mdlt_timm.data.sources.rows import USUAL, SourceRow, find_column, find_columns, from_rows, text
 from mdlt_timm.errors import UserError
 
 LONGEST_TEXT = 1000  # bytes
@@ -28,14 +28,14 @@ def _samples(files: Files) -> Iterator[tuple[str, Files]]:
 
 def _fields(path: str, members: Files, named: Mapping[str, str]) -> dict[str, str]:
     """A sample's columns: the keys of its JSON, and its other members by extension."""
-    wanted = {fold(name) for role, usual in USUAL.items() for name in (*usual, named.get(role, ""))}
+    wanted = {name_key(name) for role, usual in USUAL.items() for name in (*usual, named.get(role, ""))}
     fields: dict[str, str] = {}
     try:
         for extension, where in members.items():
             if extension.lower() == "json":
                 content = json.loads(where.read())
                 fields |= {key: text(value) for key, value in content.items()} if isinstance(content, dict) else {}
-            elif (name := extension.removesuffix(".txt")) and fold(name) in wanted and where.size <= LONGEST_TEXT:
+            elif (name := extension.removesuffix(".txt")) and name_key(name) in wanted and where.size <= LONGEST_TEXT:
                 fields[name] = where.read().decode().strip()
     except (ValueError, UnreadableImage):
         raise UserError(f"the sample of {path} has a member that is not valid JSON or text. Mend the shard.") from None
@@ -61,10 +61,10 @@ def from_webdataset(name: str, shards: dict[Path, Files], named: Mapping[str, st
             samples.append((f"{prefix}/{path}", _fields(path, members, named), split, files[path]))
     names = list(dict.fromkeys(key for _, fields, _, _ in samples for key in fields))
     columns = find_columns(names or ["(nothing)"], named, name, needed="label")
-    records, numbers = [], {}
+    rows, numbers = [], {}
     for path, fields, split, where in samples:
         _, label, domain, given, group = (fields.get(columns.get(role, ""), "") for role in USUAL)
-        records.append(Record(path, label, domain, given or split, group, where))
+        rows.append(SourceRow(path, label, domain, given or split, group, where))
         if fields.get("cls", "").isdecimal():
             numbers[label] = int(fields["cls"])
-    return from_records(name, records, sorted(numbers, key=numbers.__getitem__))
+    return from_rows(name, rows, sorted(numbers, key=numbers.__getitem__))

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from mdlt_timm.data.shards.manifest import Split
-from mdlt_timm.data.sources.base import SPLIT_WORDS, Location, Source, SourceImage, fold
+from mdlt_timm.data.sources.base import SPLIT_WORDS, Location, Source, SourceImage, name_key
 from mdlt_timm.data.sources.folders import folder_of, left_out, meanings
 from mdlt_timm.errors import UserError, listing, unknown
 from mdlt_timm.runtime.progress import say
@@ -25,7 +25,7 @@ USUAL = {
 }
 
 
-class Record(NamedTuple):
+class SourceRow(NamedTuple):
     """A row's cells as text; a missing cell is empty."""
 
     path: str
@@ -38,9 +38,9 @@ class Record(NamedTuple):
 
 def find_column(role: str, names: Iterable[str], named: Mapping[str, str]) -> str | None:
     """The column among `names` that the user named for `role`, or else the one with a usual name. "" names none."""
-    by_folded = {fold(name): name for name in names if name}
+    by_key = {name_key(name): name for name in names if name}
     wanted = [named[role]] if role in named else USUAL[role]
-    return next((by_folded[fold(name)] for name in wanted if fold(name) in by_folded), None)
+    return next((by_key[name_key(name)] for name in wanted if name_key(name) in by_key), None)
 
 
 def find_columns(names: list[str], named: Mapping[str, str], where: str, needed: str) -> dict[str, str]:
@@ -48,7 +48,7 @@ def find_columns(names: list[str], named: Mapping[str, str], where: str, needed:
     found = {}
     for role in USUAL:
         if (column := find_column(role, names, named)) is not None:
-            if sum(fold(name) == fold(column) for name in names) > 1:
+            if sum(name_key(name) == name_key(column) for name in names) > 1:
                 raise UserError(f"{where} has two columns called {column!r}. Rename one.")
             found[role] = column
         elif named.get(role):
@@ -65,11 +65,11 @@ def text(cell: object) -> str:
     return "" if cell is None else str(cell).strip()
 
 
-def from_records(name: str, records: list[Record], classes: Iterable[str] = ()) -> Source:
+def from_rows(name: str, rows: list[SourceRow], classes: Iterable[str] = ()) -> Source:
     """Rows without a label are left out and counted."""
     source = Source(name, [], list(classes))
-    left_out(source, "unlabelled", "images without a label", [row.path for row in records if not row.label])
-    labelled = [row for row in records if row.label]
+    left_out(source, "unlabelled", "images without a label", [row.path for row in rows if not row.label])
+    labelled = [row for row in rows if row.label]
     has_domains = any(row.domain for row in labelled)
     for path, label, domain, split, group, location in labelled:
         if has_domains and not domain:
@@ -84,33 +84,33 @@ def _split(word: str, path: str) -> Split | None:
     return SPLIT_WORDS.get(word.lower())
 
 
-def with_folder_names(records: list[Record]) -> tuple[list[Record], list[str]]:
+def with_folder_names(rows: list[SourceRow]) -> tuple[list[SourceRow], list[str]]:
     """Where images lie in class folders, let the folders say what the rows don't. Also returns the classes' order.
 
     That is so when the rows have no labels, or the folders' names as labels, or numbers that stand for the folders.
     """
-    meaning = meanings(row.path for row in records) if not all(row.domain and row.label for row in records) else {}
-    folders = [folder_of(row.path) for row in records]
+    meaning = meanings(row.path for row in rows) if not all(row.domain and row.label for row in rows) else {}
+    folders = [folder_of(row.path) for row in rows]
     names = [folder.rpartition("/")[2] for folder in folders]
     order: list[str] = []
-    if not any(row.label for row in records):
+    if not any(row.label for row in rows):
         if len({known.label for known in meaning.values()}) < 2:
             raise UserError("the rows have no labels, and the paths no class folders. Pass --label-column.")
         say("The rows have no labels, so the folders name the classes. If a column does, pass --label-column.")
         labels = [meaning[folder].label if folder in meaning else "" for folder in folders]
-    elif order := _numbered(records, folders, names):
-        labels = [row.label and name for row, name in zip(records, names, strict=True)]
+    elif order := _numbered(rows, folders, names):
+        labels = [row.label and name for row, name in zip(rows, names, strict=True)]
     else:
-        labels = [row.label for row in records]
-        if any(label and fold(label) != fold(name) for label, name in set(zip(labels, names, strict=True))):
-            return records, []
-    has_domains, has_splits = any(row.domain for row in records), any(row.split for row in records)
+        labels = [row.label for row in rows]
+        if any(label and name_key(label) != name_key(name) for label, name in set(zip(labels, names, strict=True))):
+            return rows, []
+    has_domains, has_splits = any(row.domain for row in rows), any(row.split for row in rows)
     filled = []
-    for (path, _, domain, split, group, location), folder, label in zip(records, folders, labels, strict=True):
+    for (path, _, domain, split, group, location), folder, label in zip(rows, folders, labels, strict=True):
         if known := meaning.get(folder):
             domain = domain if has_domains else known.domain or ""
             split = split if has_splits else known.split or ""
-        filled.append(Record(path, label, domain, split, group, location))
+        filled.append(SourceRow(path, label, domain, split, group, location))
     return filled, order
 
 
@@ -122,11 +122,11 @@ def _number(label: str) -> int | str:
     return label
 
 
-def _numbered(records: list[Record], folders: list[str], names: list[str]) -> list[str]:
+def _numbered(rows: list[SourceRow], folders: list[str], names: list[str]) -> list[str]:
     """The class folders' names in the order of their numbers, if nearly all labels are such numbers."""
     # Numbers are compared within a domain only: copies of one data set number their classes differently.
-    places = [(row.domain or folder_of(at), name) for row, at, name in zip(records, folders, names, strict=True)]
-    cells = Counter((place, row.label) for place, row in zip(places, records, strict=True) if row.label)
+    places = [(row.domain or folder_of(at), name) for row, at, name in zip(rows, folders, names, strict=True)]
+    cells = Counter((place, row.label) for place, row in zip(places, rows, strict=True) if row.label)
     votes: dict[tuple[str, str], Counter[int | str]] = defaultdict(Counter)
     for (place, label), count in cells.items():
         votes[place][_number(label)] += count
@@ -138,7 +138,7 @@ def _numbered(records: list[Record], folders: list[str], names: list[str]) -> li
     agreeing = sum(votes[place][label] for place, label in number.items())
     if not one_to_one or not several or agreeing < 0.9 * cells.total():
         return []
-    for row, place in zip(records, places, strict=True) if agreeing < cells.total() else ():
+    for row, place in zip(rows, places, strict=True) if agreeing < cells.total() else ():
         if row.label and _number(row.label) != number[place]:
             raise UserError(
                 f"{row.path} has two labels: {row.label!r} in its row, and {number[place]} as the others in its folder "

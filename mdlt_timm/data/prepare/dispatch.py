@@ -1,0 +1,84 @@
+"""`mdlt prepare`: from its arguments to the reader of their source, which may be a benchmark's name."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from mdlt_timm.data.benchmarks.digits import DIGITS_MLT, DIGITS_TAIL, read_digits
+from mdlt_timm.data.benchmarks.official import BENCHMARKS, benchmark_of, read_benchmark
+from mdlt_timm.data.prepare.build import StrPath, make_shards
+from mdlt_timm.data.prepare.settings import PrepareSettings
+from mdlt_timm.data.shards.manifest import Manifest
+from mdlt_timm.data.sources.base import Source
+from mdlt_timm.data.sources.detect import read_source
+from mdlt_timm.errors import UserError, unknown
+
+NAMES = (*BENCHMARKS, DIGITS_MLT)
+COLUMN_FLAGS = {f"{role}_column": role for role in ("path", "label", "domain", "split")}
+COLUMN_FLAGS |= {"image_column": "path", "group": "group"}
+
+
+def prepare(
+    source: StrPath | Sequence[StrPath],
+    out: StrPath,
+    *,
+    split_file: StrPath | Sequence[StrPath] | None = None,
+    root: StrPath | None = None,
+    subset: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    digits: str | Sequence[str] | None = None,
+    workers: int | None = None,
+    **settings: Any,
+) -> Manifest:
+    """`mdlt prepare`: every flag is a keyword, as `--label-column` is `label_column`.
+
+    `columns` names several at once, by role: `{"path": …, "label": …, "domain": …, "split": …, "group": …}`.
+    A benchmark's name beats a folder's: give that one as `./name`, or as a `Path`.
+    """
+    sources, tables = _several(source), [Path(table).expanduser() for table in _several(split_file)]
+    named = {role: column for flag, role in COLUMN_FLAGS.items() if (column := settings.pop(flag, None)) is not None}
+    named = {**(columns or {}), **named}
+    folder = Path(root).expanduser() if root else None
+    name = _benchmark_named(sources[0]) if sources else None
+    if digits and name != DIGITS_MLT:
+        mend = f"Leave it out for {name}." if name else "Name that as the source."
+        raise UserError(f"--digits chooses the domains of {DIGITS_MLT}. {mend}")
+
+    if name is None:
+        # A published split makes any source that benchmark, unless it is to be read in some other way.
+        benchmark = benchmark_of(tables[0]) if len(tables) == 1 and not (folder or named) else None
+        named |= {"split": ""} if settings.get("resplit") else {}
+
+        def read(scratch: Path) -> Source:
+            found = read_source(list(map(str, sources)), tables, folder, subset, named, scratch)
+            return replace(found, name=benchmark, official_split=True) if benchmark else found
+
+        return make_shards(read, out, workers=workers, **settings)
+
+    if subset or named or len(tables) > 1:
+        raise UserError(f"{name} takes one `env,label,path,split` file at most, and no --subset or column flags.")
+    copies = [Path(copy).expanduser() for copy in (*sources[1:], folder) if copy]
+    if name == DIGITS_MLT:
+        if tables:
+            raise UserError(f"{name} has no split file: its split is drawn from --seed. Leave out --split-file.")
+        settings = DIGITS_TAIL | settings
+        checked = PrepareSettings.checked(settings)
+        reader = partial(read_digits, _several(digits), copies, head=checked.head, seed=checked.seed)
+    else:
+        reader = partial(read_benchmark, name, copies, tables[0] if tables else None)
+    return make_shards(reader, out, workers=workers, **settings)
+
+
+def _benchmark_named(source: StrPath) -> str | None:
+    if not isinstance(source, str):
+        return None
+    if source not in NAMES and source.lower().endswith("-mlt") and "/" not in source and not Path(source).exists():
+        raise unknown("benchmark", source, NAMES)
+    return source if source in NAMES else None
+
+
+def _several(values: Any) -> list[Any]:
+    return [values] if isinstance(values, str | PathLike) else list(values or ())
