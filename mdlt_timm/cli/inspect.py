@@ -5,10 +5,6 @@ import json
 import shutil
 from pathlib import Path
 
-from mdlt_timm.errors import UserError
-
-FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("shards", metavar="SHARDS", help="a folder or a URL; no image is read")
@@ -19,20 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if not 0 <= args.few <= args.many:
-        raise UserError(f"--few must lie between 0 and --many ({args.many}), but is {args.few}.")
-    if args.figure and args.figure.suffix.lower() not in FIGURE_SUFFIXES:
-        raise UserError(f"cannot draw to {args.figure}. End the name in {', '.join(FIGURE_SUFFIXES)}.")
+    from mdlt_timm.reporting.dataset.inspection import as_text, inspect
 
-    from mdlt_timm.data.shards.reader import Shards
-    from mdlt_timm.reporting.dataset.inspection import as_text, describe
-
-    shards = Shards(args.shards)
-    facts = describe(shards, args.many, args.few)
-    if args.figure:
-        from mdlt_timm.reporting.dataset.distribution import distribution_figure
-
-        figure = distribution_figure(shards.counts(shards.rows("train")), facts["domains"], facts["classes"])
-        args.figure.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(args.figure, dpi=150)
+    facts = inspect(args.shards, many=args.many, few=args.few, figure=args.figure)
     print(json.dumps(facts, allow_nan=False) if args.json else as_text(facts, shutil.get_terminal_size().columns))

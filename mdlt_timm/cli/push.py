@@ -1,3 +1,5 @@
+"""`mdlt push`."""
+
 import argparse
 from pathlib import Path
 

@@ -1,11 +1,7 @@
 """`mdlt report`."""
 
 import argparse
-import re
-import sys
 from pathlib import Path
-
-from mdlt_timm.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,15 +12,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.wandb is not None and not re.fullmatch(r"[^/\s]+/[^/\s]+", args.wandb):
-        raise UserError(f"--wandb takes ENTITY/PROJECT, not {args.wandb!r}.")
+    from mdlt_timm.integrations.report import report
 
-    from mdlt_timm.reporting.comparison.page import PAGE, find_runs, write_comparison
-
-    out = args.out.expanduser()
-    print(write_comparison(args.runs, out, args.baseline), end="")
-    print(f"tables and page: {out / PAGE}", file=sys.stderr)
-    if args.wandb:
-        from mdlt_timm.integrations.wandb.report import save_report
-
-        print(f"W&B Report: {save_report(find_runs(args.runs), out, args.wandb)}", file=sys.stderr)
+    report(args.runs, args.out, args.baseline, args.wandb)

@@ -14,13 +14,8 @@ def jensen_shannon(counts: np.ndarray) -> np.ndarray:
 
     Its square root is the label-shift term in the SMDG paper's bound on target risk. An empty domain gives NaN.
     """
-    totals = counts.sum(1, keepdims=True)
-    shares = counts / np.where(totals > 0, totals, np.nan)
-    own = _entropy(shares)
-    # Row by row: all mixtures at once would take domains² × classes numbers.
-    mixed = np.stack([_entropy((row + shares) / 2) for row in shares])
-    return (mixed - (own[:, None] + own) / 2).clip(0)
+    from scipy.spatial.distance import cdist  # slow to import
 
-
-def _entropy(shares: np.ndarray) -> np.ndarray:
-    return -(shares * np.log(np.where(shares > 0, shares, 1))).sum(-1)
+    present = counts.any(1)
+    shares = counts / counts.sum(1, keepdims=True).clip(1)
+    return np.where(np.outer(present, present), np.square(cdist(shares, shares, "jensenshannon")), np.nan)

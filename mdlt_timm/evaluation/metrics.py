@@ -39,3 +39,9 @@ def summarise(table: np.ndarray, groups: dict[str, np.ndarray], names: list[str]
             "domains": {name: int(n) for name, _, n in present},
         },
     }
+
+
+def images_behind(metrics: dict[str, Any]) -> dict[str, int]:
+    """How many images each of COLUMNS rests on."""
+    images, worst = metrics["images"], min(metrics["domains"], key=metrics["domains"].get)
+    return {"mean": images["all"], "worst": images["domains"][worst], **{shot: images[shot] for shot in SHOTS}}

@@ -5,11 +5,12 @@ import numpy as np
 
 def mds(trans: np.ndarray) -> np.ndarray:
     """Classical multidimensional scaling of the distances, averaged over both directions: [P, P] → [P, 2]."""
-    squared = np.square((trans + trans.T) / 2)
-    np.fill_diagonal(squared, 0)
-    gram = (squared.mean(0) + squared.mean(1, keepdims=True) - squared.mean() - squared) / 2
-    values, vectors = np.linalg.eigh(gram.astype(np.float32))
-    points = (vectors[:, -2:] * np.sqrt(values[-2:].clip(0)))[:, ::-1]
+    from sklearn.manifold import ClassicalMDS  # a second to import
+
+    distances = (trans + trans.T) / 2
+    np.fill_diagonal(distances, 0)
+    with np.errstate(invalid="ignore"):  # an axis with a negative eigenvalue has no extent
+        points = np.nan_to_num(ClassicalMDS(metric="precomputed").fit_transform(distances.astype(np.float32)))
     return np.pad(points, [(0, 0), (0, 2 - points.shape[1])])
 
 

@@ -13,7 +13,7 @@ from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from mdlt_timm.reporting.dataset.inspection import label
+from mdlt_timm.reporting.labels import label
 
 DPI = 130
 COLOURS = np.array(colormaps["tab10"](np.arange(10)))
@@ -22,7 +22,7 @@ BLUE, RED, GREY, INK = "#2563a8", "#c2412d", "#c3c8cf", "#1d2530"
 HALF, WHOLE = (5.4, 3.6), (11.0, 3.6)  # inches: the page puts two halves side by side
 MOST_NAMED = 30
 
-Entry = tuple[str, dict[str, Any]]  # of a legend: a name, and the look of its marker
+LegendEntry = tuple[str, dict[str, Any]]  # a name, and the look of its marker
 
 STYLE = {
     "text.parse_math": False,
@@ -60,7 +60,7 @@ def png(figure: Figure) -> bytes:
     return buffer.getvalue()
 
 
-def legend(axes: Axes, entries: Sequence[Entry], title: str | None = None) -> None:
+def legend(axes: Axes, entries: Sequence[LegendEntry], title: str | None = None) -> None:
     """To the right of `axes`."""
     handles = [Line2D([], [], **{"marker": "o", "linestyle": "", "markersize": 5, **look}) for _, look in entries]
     box = axes.legend(
@@ -71,7 +71,7 @@ def legend(axes: Axes, entries: Sequence[Entry], title: str | None = None) -> No
 
 
 def coloured(
-    axes: Axes, groups: np.ndarray, names: Sequence[str], title: str | None, more: Sequence[Entry] = ()
+    axes: Axes, groups: np.ndarray, names: Sequence[str], title: str | None, more: Sequence[LegendEntry] = ()
 ) -> np.ndarray:
     """A colour for each point by its group, with a legend. Past ten groups, all but the largest are pale grey."""
     present, sizes = np.unique(groups, return_counts=True)
@@ -79,7 +79,7 @@ def coloured(
     colours = np.tile(to_rgba(GREY), (len(names), 1))
     # Where there are enough, a name keeps its colour in figures that lack some of the others.
     colours[named] = COLOURS[named] if len(names) <= len(COLOURS) else COLOURS[: len(named)]
-    entries: list[Entry] = [(label(names[group]), {"color": colours[group]}) for group in named]
+    entries: list[LegendEntry] = [(label(names[group]), {"color": colours[group]}) for group in named]
     entries += [("others", {"color": GREY})] * (len(present) > len(named))
     legend(axes, [*entries, *more], title)
     return colours[groups]

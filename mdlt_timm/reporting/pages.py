@@ -5,11 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-ABSENT = "–"
-
-
-def number(value: float | None, form: str = ".1f") -> str:
-    return ABSENT if value is None else format(value, form).replace("-", "−")
+from mdlt_timm.reporting.text_tables import number
 
 
 def data_url(content: bytes, kind: str = "png") -> str:

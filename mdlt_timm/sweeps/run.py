@@ -53,10 +53,9 @@ def run_sweep(plan: Plan, parallel: int | None = None) -> None:
         _, late = plan.jobs(book, patient=False)
         failed += executor.carry_out(late, parallel)
         if len(failed) < len(first) + len(late):
-            from mdlt_timm.reporting.comparison.page import PAGE, write_comparison
+            from mdlt_timm.integrations.report import report
 
-            print(write_comparison([plan.out], plan.out / REPORT), end="")
-            say(f"tables and page: {plan.out / REPORT / PAGE}")
+            report([plan.out], plan.out / REPORT)
     if failed:
         raise UserError(
             f"{len(failed)} of {len(first) + len(late)} runs failed: {listing((job.path for job in failed), 3)}. "

@@ -1,16 +1,18 @@
 """The model card, made from the run folder alone."""
 
 import json
+from functools import partial
 from typing import Any
 
-import yaml
+from huggingface_hub import EvalResult, ModelCardData
 
 from mdlt_timm.config.recipes import dump
 from mdlt_timm.errors import listing
-from mdlt_timm.evaluation.metrics import SHOTS
+from mdlt_timm.evaluation.metrics import SHOTS, images_behind
 from mdlt_timm.integrations.hub.dataset import CARD
 from mdlt_timm.reporting.escaping import markdown_text
 from mdlt_timm.reporting.portable import LOCAL_BASE, portable_config
+from mdlt_timm.reporting.text_tables import markdown_table, number
 from mdlt_timm.runs.folder import RunFolder
 from mdlt_timm.runtime.files import write_text
 
@@ -54,21 +56,22 @@ def card(folder: RunFolder, *, domain_names: bool = True) -> str:
     architecture, data, test = described["architecture"], results["data"], results["test"]
     names = {name: markdown_text(name) if domain_names else f"domain {n}" for n, name in enumerate(data["domains"], 1)}
     base, origin = _base(config["model"], described)
-    task = {"type": "image-classification"}
-    scores = [{"type": "accuracy", "name": f"{key} over domains", "value": test[key]} for key in ("mean", "worst")]
-    outcome = {"task": task, "dataset": {"type": "custom", "name": data["name"], "split": "test"}, "metrics": scores}
-    header = {
-        **({"library_name": "timm"} if plain else {}),
-        "pipeline_tag": task["type"],
-        "tags": ["mdlt-timm", "long-tailed", "multi-domain"],
-        **({"base_model": base} if base else {}),
-        "model-index": [{"name": config["name"], "results": [outcome]}],
-    }
+    task = "image-classification"
+    outcome = partial(EvalResult, task, "custom", data["name"], "accuracy", dataset_split="test")
+    header = ModelCardData(
+        library_name="timm" if plain else None,
+        pipeline_tag=task,
+        tags=["mdlt-timm", "long-tailed", "multi-domain"],
+        base_model=base,
+        model_name=config["name"],
+        eval_results=[outcome(test[key], metric_name=f"{key} over domains") for key in ("mean", "worst")],
+    )
     usage = WITH_TIMM.format(registration=REGISTRATION * (architecture == "digits_cnn")) if plain else WITH_MDLT
     size = config["model"]["image_size"]
     return f"""\
 ---
-{yaml.safe_dump(header, sort_keys=False)}---
+{header.to_yaml()}
+---
 
 # {markdown_text(architecture)}, trained with {markdown_text(config["name"])} on {markdown_text(data["name"])}
 
@@ -121,17 +124,17 @@ def _base(model: dict[str, Any], described: dict[str, Any]) -> tuple[str | None,
 
 def _accuracy(results: dict[str, Any], names: dict[str, str]) -> str:
     test, shots = results["test"], results["data"]["shots"]
-    images, worst = test["images"], min(test["domains"], key=test["domains"].get)
+    images = images_behind(test)
     bounds = (f"over {shots['many']}", f"{shots['few'] + 1} to {shots['many']}", f"1 to {shots['few']}", "no")
     rows = [
-        ("mean over domains", test["mean"], images["all"]),
-        ("worst domain", test["worst"], images["domains"][worst]),
+        ("mean over domains", test["mean"], images["mean"]),
+        ("worst domain", test["worst"], images["worst"]),
         *((f"{s}-shot pairs ({n} training images)", test[s], images[s]) for s, n in zip(SHOTS, bounds, strict=True)),
-        *((names[name], value, images["domains"][name]) for name, value in test["domains"].items()),
+        *((names[name], value, test["images"]["domains"][name]) for name, value in test["domains"].items()),
     ]
-    lines = [f"| {title} | {'–' if value is None else f'{value:.1f}'} | {count:,} |" for title, value, count in rows]
+    cells = [(title, number(value), number(count, ",")) for title, value, count in rows]
     note = "A pair is one class in one domain. No test image had a part in training or in choosing the checkpoint."
-    return "\n".join(["| | accuracy, % | test images |", "|---|--:|--:|", *lines, "", note])
+    return markdown_table([("", "accuracy, %", "test images"), *cells]) + f"\n\n{note}"
 
 
 def _data(config: dict[str, Any], results: dict[str, Any], names: dict[str, str]) -> str:

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-import yaml
+from huggingface_hub import DatasetCardData
 
 from mdlt_timm.data.prepare.writing import INFO
 from mdlt_timm.data.shards.manifest import MANIFEST, SPLITS
@@ -12,6 +12,7 @@ from mdlt_timm.data.shards.streaming.address import is_url
 from mdlt_timm.errors import UserError, listing
 from mdlt_timm.integrations.hub.repo import HubRepo
 from mdlt_timm.reporting.escaping import markdown_text
+from mdlt_timm.reporting.text_tables import markdown_table
 from mdlt_timm.runtime.files import sha256
 from mdlt_timm.runtime.progress import Progress
 
@@ -50,18 +51,19 @@ def card(shards: Shards, name: str) -> str:
     manifest = shards.manifest
     counts = {split: shards.counts(shards.rows(split)).sum(1) for split in SPLITS}
     data_files = [{"split": split, "path": f"{split}-*.tar"} for split in SPLITS if counts[split].any()]
-    header = {
-        "task_categories": ["image-classification"],
-        "tags": ["webdataset", "mdlt-timm", "long-tailed", "multi-domain"],
-        "configs": [{"config_name": "default", "data_files": data_files}],
-    }
-    rows = "\n".join(
-        f"| {markdown_text(domain)} | {' | '.join(f'{counts[split][number]:,}' for split in SPLITS)} |"
-        for number, domain in enumerate(manifest.domains)
+    header = DatasetCardData(
+        task_categories=["image-classification"],
+        tags=["webdataset", "mdlt-timm", "long-tailed", "multi-domain"],
+        configs=[{"config_name": "default", "data_files": data_files}],
     )
+    rows = [
+        [markdown_text(domain), *(f"{counts[split][number]:,}" for split in SPLITS)]
+        for number, domain in enumerate(manifest.domains)
+    ]
     return f"""\
 ---
-{yaml.safe_dump(header, sort_keys=False)}---
+{header.to_yaml()}
+---
 
 # {markdown_text(manifest.name)}
 
@@ -69,9 +71,7 @@ def card(shards: Shards, name: str) -> str:
 shards made by mdlt-timm. The split is {"the" if manifest.official_split else "not a"} benchmark's published one. \
 The images remain under the terms of their source.
 
-| domain | train | val | test |
-|---|--:|--:|--:|
-{rows}
+{markdown_table([["domain", *SPLITS], *rows])}
 
 Classes: {listing(map(markdown_text, manifest.classes), 50)}. `{MANIFEST}` has them all, in label order.
 

@@ -37,7 +37,7 @@ def check_tracking(runtime: Runtime) -> None:
 
 
 class Tracker:
-    """For the main process, once the journal has cut metrics.jsonl back to the checkpoint that the run goes on from."""
+    """For the main process, once the logger has cut metrics.jsonl back to the checkpoint that the run goes on from."""
 
     def __init__(self, accelerator: Any, folder: RunFolder, runtime: Runtime) -> None:
         self.accelerator, self.folder = accelerator, folder

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from mdlt_timm.config.recipes import MAIN_STAGE, flatten
 from mdlt_timm.errors import UserError, listing
-from mdlt_timm.runs.discovery import Entry
+from mdlt_timm.runs.discovery import FoundRun
 from mdlt_timm.runs.folder import RunFolder
 
 Holdout = tuple[str, ...]
@@ -37,7 +37,7 @@ class Estimate:
 
 
 class Run:
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: FoundRun) -> None:
         self.entry, folder = entry, entry.folder
         self.results, config, record = folder.results(), folder.config(), folder.record()
         try:
@@ -134,55 +134,77 @@ def mean_accuracy(run: Run) -> float:
     return run.results["test"]["mean"]
 
 
-def group_runs(entries: list[Entry]) -> list[Group]:
+def group_runs(entries: list[FoundRun]) -> list[Group]:
     runs = [Run(entry) for entry in entries if entry.folder.finished]
-    for same in bucket(runs, lambda run: _key(run.task)).values():
-        listed = {(run.entry.sweep, run.entry.data) for run in same}
-        if len(listed) > len(dict(listed)):  # one sweep has these shards under several names, as for two backbones
-            for run in same:
-                run.task["data set"] = run.data_name
-    groups = [_group(same, entries) for same in bucket(runs, lambda run: _key(run.task)).values()]
+    for same_task in _by_task(runs):
+        _separate_data_sets(same_task)
+    groups = [_group(same_task, entries) for same_task in _by_task(runs)]
     for namesakes in bucket(groups, lambda group: group.title).values():
-        tasks = [group.runs[0].task for group in namesakes]
-        for group, task in zip(namesakes, tasks, strict=True):
-            group.title = _labelled(group.title, task, _differing(tasks))
+        telling = _differing([group.runs[0].task for group in namesakes])
+        for group in namesakes:
+            group.title = _labelled(group.title, group.runs[0].task, telling)
     return groups
 
 
-def _group(runs: list[Run], entries: list[Entry]) -> Group:
-    first, notes = runs[0], list[str]()
-    rows = [row for named in bucket(runs, lambda run: run.name).values() for row in _rows(named, notes)]
+def _by_task(runs: list[Run]) -> Iterable[list[Run]]:
+    return bucket(runs, lambda run: _key(run.task)).values()
+
+
+def _separate_data_sets(runs: list[Run]) -> None:
+    """Where one sweep has the same shards under several names, as for two backbones, each name is a task."""
+    by_sweep = bucket(runs, lambda run: run.entry.sweep).values()
+    if any(len({run.entry.data for run in same_sweep}) > 1 for same_sweep in by_sweep):
+        for run in runs:
+            run.task["data set"] = run.data_name
+
+
+def _group(runs: list[Run], entries: list[FoundRun]) -> Group:
+    """Of the runs of one task. `entries` are all that were found, the unfinished too."""
+    first = runs[0]
+    title = first.data_name + (", held-out domains" if first.holdout else "")
+    title += f", thinned by {first.thinning:.0%}" if first.thinning else ""
+
     # A held-out domain whose runs are all missing keeps its column, so that the others don't pass for the average.
-    planned = {(run.entry.sweep, run.entry.data) for run in runs if run.entry.sweep and run.holdout}
-    holdouts = {run.holdout for run in runs}
-    holdouts |= {tuple(sorted(each.holdout)) for each in entries if each.holdout and (each.sweep, each.data) in planned}
-    title = first.data_name
-    title += ", held-out domains" * bool(first.holdout) + f", thinned by {first.thinning:.0%}" * bool(first.thinning)
-    return Group(title, sorted(holdouts), rows, notes)
+    sweeps = {(run.entry.sweep, run.entry.data) for run in runs if run.entry.sweep and run.holdout}
+    planned = {tuple(sorted(each.holdout)) for each in entries if each.holdout and (each.sweep, each.data) in sweeps}
+    group = Group(title, holdouts=sorted(planned | {run.holdout for run in runs}), rows=[], notes=[])
+
+    for name, same_name in bucket(runs, lambda run: run.name).items():
+        telling = _telling_settings(same_name)
+        for same_settings in _by_settings(same_name, telling):
+            _add_row(group, name, _labelled(name, same_settings[0].settings, telling), same_settings)
+    # Labels round numbers and cut long lists, so rows that differ may still look alike.
+    for alike in bucket(group.rows, lambda row: (row.name, row.label)).values():
+        if len(alike) > 1:
+            for number, row in enumerate(alike, 1):
+                row.label += f" #{number}"
+    return group
 
 
-def _rows(runs: list[Run], notes: list[str]) -> list[Row]:
-    """Of the runs that have one name."""
+def _telling_settings(runs: list[Run]) -> list[str]:
+    """The settings that part runs of one name into rows. The others may differ, but only between held-out domains."""
     by_holdout = bucket(runs, lambda run: run.holdout).values()
-    telling = {key for same in by_holdout for key in _differing([run.settings for run in same])}
-    differing = _differing([run.settings for run in runs])
+    within_a_cell = {key for cell in by_holdout for key in _differing_settings(cell)}
     # A sweep searches for each held-out domain apart, as DomainBed does. Other runs must agree in what users choose.
-    if len({run.entry.sweep for run in runs}) > 1 or not runs[0].entry.sweep:
-        telling |= {key for key in differing if not key.endswith(FOLLOWING)}
-    keys = [key for key in differing if key in telling]
-    rows = []
-    for same in bucket(runs, lambda run: _key([run.settings.get(key) for key in keys])).values():
-        row = Row(same[0].name, _labelled(same[0].name, same[0].settings, keys), {})
-        for (holdout, seed), (kept, *repeats) in bucket(same, lambda run: (run.holdout, run.seed)).items():
-            row.cells.setdefault(holdout, []).append(kept)
-            notes += [f"Left out {run.entry.place}: it repeats seed {seed} of {kept.entry.place}." for run in repeats]
-        if varied := _differing([run.settings for run in row.runs]):
-            notes.append(f"{row.label} differs between held-out domains in {listing(map(_short, varied))}.")
-        rows.append(row)
-    for namesakes in bucket(rows, lambda row: row.label).values():
-        for number, row in enumerate(namesakes if len(namesakes) > 1 else (), 1):
-            row.label += f" #{number}"
-    return rows
+    one_sweep = runs[0].entry.sweep and all(run.entry.sweep == runs[0].entry.sweep for run in runs)
+    return [
+        key for key in _differing_settings(runs) if key in within_a_cell or not (one_sweep or key.endswith(FOLLOWING))
+    ]
+
+
+def _by_settings(runs: list[Run], keys: list[str]) -> Iterable[list[Run]]:
+    return bucket(runs, lambda run: _key([run.settings.get(key) for key in keys])).values()
+
+
+def _add_row(group: Group, name: str, label: str, runs: list[Run]) -> None:
+    """Each seed counts once in a cell. The group's notes say what was left out, and what varies along the row."""
+    row = Row(name, label, cells={})
+    for (holdout, seed), (kept, *repeats) in bucket(runs, lambda run: (run.holdout, run.seed)).items():
+        row.cells.setdefault(holdout, []).append(kept)
+        group.notes += [f"Left out {run.entry.shown}: it repeats seed {seed} of {kept.entry.shown}." for run in repeats]
+    if varied := _differing_settings(row.runs):
+        group.notes.append(f"{label} differs between held-out domains in {listing(map(_short, varied))}.")
+    group.rows.append(row)
 
 
 def bucket(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -201,11 +223,16 @@ def _differing(mappings: list[dict[str, Any]]) -> list[str]:
     return [key for key in keys if any(mapping.get(key) != mappings[0].get(key) for mapping in mappings)]
 
 
+def _differing_settings(runs: list[Run]) -> list[str]:
+    return _differing([run.settings for run in runs])
+
+
 def _short(key: str) -> str:
     return key.removeprefix(f"stages.{MAIN_STAGE}.").removeprefix("stages.")
 
 
 def _labelled(name: str, values: dict[str, Any], keys: list[str]) -> str:
+    """`name (key=value, …)`."""
     # What merely follows from another difference comes last, where a long list is cut.
     keys = sorted(keys, key=lambda key: key.endswith(FOLLOWING) and not key.endswith(".steps"))
     shown = {key: f"{value:.3g}" if isinstance(value, float) else value for key, value in values.items()}

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -12,25 +13,24 @@ from matplotlib.figure import Figure
 
 from mdlt_timm.errors import UserError, listing, unknown
 from mdlt_timm.reporting import drawing, pages
-from mdlt_timm.reporting.comparison import across_runs, table_formats, tables
-from mdlt_timm.reporting.comparison import figures as comparison_figures
+from mdlt_timm.reporting.comparison import across_runs, figures, table_formats, tables
 from mdlt_timm.reporting.comparison.folder import write_files
 from mdlt_timm.reporting.comparison.grouping import Group, Row, group_runs, mean_accuracy
 from mdlt_timm.reporting.run.page import run_page
-from mdlt_timm.runs.discovery import Entry, find_entries
+from mdlt_timm.runs.discovery import FoundRun, find_entries
 from mdlt_timm.runs.folder import RunFolder
 
 PAGE = "report.html"
 MOST_DRAWN_GROUPS, MOST_GAIN_PANELS, MOST_FAILING_PAIRS = 8, 12, 3
 
 
-def find_runs(paths: list[Path]) -> list[RunFolder]:
+def find_runs(paths: Sequence[Path]) -> list[RunFolder]:
     """The runs that the tables rest on: finished, final where they are a sweep's, and no seed twice."""
     runs = (run for group in group_runs(find_entries(paths)) for run in group.runs)
     return list({run.entry.folder.path: run.entry.folder for run in runs}.values())
 
 
-def write_comparison(paths: list[Path], out: Path, baseline: str | None = None) -> str:
+def write_comparison(paths: Sequence[Path], out: Path, baseline: str | None = None) -> str:
     """Write the tables, figures and page into `out`, and return the main tables as Markdown.
 
     For a single run, the page is that run's own, made afresh.
@@ -47,15 +47,15 @@ def write_comparison(paths: list[Path], out: Path, baseline: str | None = None) 
     every = main + [section[key] for section in sections for key in ("domains", "diagnostics") if section[key]]
     printed = [table for table in every if table.printed or table in main]
     if len(entries) == 1:
-        page, figures = run_page(entries[0].folder)
+        page, pngs = run_page(entries[0].folder)
     else:
-        figures, shifts = _draw(groups, sections)
+        pngs, shifts = _draw(groups, sections)
         page = pages.render(
             "comparison.html",
             overviews=overviews,
             sections=sections,
             missing=missing,
-            figures=figures,
+            figures=pngs,
             shifts=shifts,
             shown=table_formats.shown,
             legend=table_formats.LEGEND,
@@ -69,7 +69,7 @@ def write_comparison(paths: list[Path], out: Path, baseline: str | None = None) 
     if gains := [pair for section in sections for pair in _gain_rows(section["group"], section["gains"])]:
         header = ("table", "method", "domain", "class", "training_images", "test_images", "gain")
         texts["gains.csv"] = table_formats.csv_text([header, *gains])
-    files = {name: text.encode() for name, text in texts.items()} | {f"{n}.png": png for n, png in figures.items()}
+    files = {name: text.encode() for name, text in texts.items()} | {f"{n}.png": png for n, png in pngs.items()}
     write_files(out, files)
     return table_formats.markdown(main, missing)
 
@@ -97,19 +97,19 @@ def _section(group: Group, baseline: Row | None, out: Path) -> dict[str, Any]:
         "domains": tables.domain_table(group),
         "diagnostics": tables.diagnostics_table(group, baseline),
         "gains": {label: pairs for label, pairs in gains.items() if len(pairs)},
-        "links": {run.entry.place: _link(run.entry, out) for run in group.runs},
+        "links": {run.entry.shown: _link(run.entry, out) for run in group.runs},
     }
 
 
 def _draw(groups: list[Group], sections: list[dict[str, Any]]) -> tuple[dict[str, bytes], dict[str, str]]:
     """PNG files by name, and the titles of those about label shift. Each section learns the names of its own."""
-    figures: dict[str, bytes] = {}
+    pngs: dict[str, bytes] = {}
 
     def keep(title: str, kind: str, figure: Figure) -> str:
         stem = "-".join(re.findall(r"[a-z0-9]+", title.lower()))[:60]
         name = f"{stem}-{kind}".lstrip("-")
-        name += f"-{len(figures)}" * (name in figures)
-        figures[name] = drawing.png(figure)
+        name += f"-{len(pngs)}" * (name in pngs)
+        pngs[name] = drawing.png(figure)
         return name
 
     with drawing.styled():
@@ -117,27 +117,29 @@ def _draw(groups: list[Group], sections: list[dict[str, Any]]) -> tuple[dict[str
             section["drawn"] = number < MOST_DRAWN_GROUPS
             drawn = _group_figures(group, section) if section["drawn"] else {}
             section["figures"] = {kind: keep(group.title, kind, figure) for kind, figure in drawn.items()}
-        shifts = {
-            keep(title, "label-shift", comparison_figures.label_shift(curves, "images removed, %")): title
-            for title, curves in across_runs.thinning_curves(groups).items()
+        curves = {
+            "images removed, %": across_runs.thinning_curves(groups),
+            "√JS between the domains' labels": across_runs.divergence_curves(groups),
         }
-        for title, curves in across_runs.divergence_curves(groups).items():
-            figure = comparison_figures.label_shift(curves, "√JS between the domains' labels")
-            shifts[keep(title, "label-shift", figure)] = title
-    return figures, shifts
+        shifts = {
+            keep(title, "label-shift", figures.label_shift(each, across)): title
+            for across, by_title in curves.items()
+            for title, each in by_title.items()
+        }
+    return pngs, shifts
 
 
 def _group_figures(group: Group, section: dict[str, Any]) -> dict[str, Figure]:
-    figures = {}
+    drawn = {}
     if gains := section["gains"]:
-        figures["gains"] = comparison_figures.gains(dict(list(gains.items())[:MOST_GAIN_PANELS]))
+        drawn["gains"] = figures.gains(dict(list(gains.items())[:MOST_GAIN_PANELS]))
     if len(points := across_runs.transfer_points(group)) > 1:
         section["correlation"] = across_runs.correlation(points)
-        figures["transferability"] = comparison_figures.transfer(points)
+        drawn["transferability"] = figures.transfer(points)
     ratio = tables.relative_time(group, section["baseline"])
     if len(times := {row.label: value for row in group.rows if (value := group.estimate(row, ratio))}) > 1:
-        figures["time"] = comparison_figures.times(times)
-    return figures
+        drawn["time"] = figures.times(times)
+    return drawn
 
 
 def _gain_rows(group: Group, gains: dict[str, np.ndarray]) -> list[tuple]:
@@ -149,6 +151,6 @@ def _gain_rows(group: Group, gains: dict[str, np.ndarray]) -> list[tuple]:
     ]
 
 
-def _link(entry: Entry, out: Path) -> str | None:
+def _link(entry: FoundRun, out: Path) -> str | None:
     page = entry.folder.report_file
     return quote(os.path.relpath(page.resolve(), out.resolve())) if page.is_file() else None

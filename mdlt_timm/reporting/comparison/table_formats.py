@@ -3,10 +3,11 @@
 import io
 from collections.abc import Callable
 
+from mdlt_timm.reporting import text_tables
 from mdlt_timm.reporting.comparison.grouping import Estimate
 from mdlt_timm.reporting.comparison.tables import Table
 from mdlt_timm.reporting.escaping import latex_text, markdown_text
-from mdlt_timm.reporting.pages import ABSENT, number
+from mdlt_timm.reporting.text_tables import number
 from mdlt_timm.runtime.files import write_csv
 
 LEGEND = "Mean ± standard error over seeds; a single seed has no standard error."
@@ -16,13 +17,12 @@ def shown(table: Table, value: Estimate | None) -> tuple[str, str]:
     """The mean, and what follows it."""
     form = ".1f" if table.images else ".2f"
     if value is None:
-        return ABSENT, ""
+        return number(None), ""
     return number(value.mean, form), "" if value.error is None else f" ± {number(value.error, form)}"
 
 
 def markdown_table(table: Table) -> str:
-    head, *body = (f"| {' | '.join(row)} |" for row in _grid(table, markdown_text, "**{}**"))
-    return "\n".join([head, "|:--" + "|--:" * (len(table.columns) + 1) + "|", *body])
+    return text_tables.markdown_table(_grid(table, markdown_text, "**{}**"))
 
 
 def markdown(tables: list[Table], missing: list[str]) -> str:
@@ -37,16 +37,16 @@ def markdown(tables: list[Table], missing: list[str]) -> str:
 def latex(tables: list[Table], missing: list[str]) -> str:
     lines = ["% Needs \\usepackage{booktabs}."]
     for table in tables:
-        head, *body = (" & ".join(row) + r" \\" for row in _grid(table, latex_text, "\\textbf{{{}}}"))
+        rows = text_tables.latex_rows(_grid(table, latex_text, "\\textbf{{{}}}")).split("\n")
         if table.images:
-            body.insert(-1, r"\midrule")
+            rows.insert(-1, r"\midrule")
         lines += [
             "",
             r"\begin{table}",
             r"\centering",
             f"\\caption{{{latex_text(' '.join([table.title + '.', LEGEND, *table.notes]))}}}",
             f"\\begin{{tabular}}{{l{'r' * (len(table.columns) + 1)}}}",
-            *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
+            *(r"\toprule", *rows, r"\bottomrule"),
             r"\end{tabular}",
             r"\end{table}",
         ]

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from statistics import fmean
 
-from mdlt_timm.evaluation.metrics import COLUMNS
+from mdlt_timm.evaluation.metrics import COLUMNS, images_behind
 from mdlt_timm.reporting.comparison.grouping import Estimate, Group, Row, Run, bucket, mean_accuracy
-from mdlt_timm.runs.discovery import Entry
+from mdlt_timm.runs.discovery import FoundRun
 
 MOST_PRINTED_COLUMNS = 12  # wider tables go to CSV alone
 
@@ -106,12 +106,12 @@ def test_images(group: Group) -> int:
     return sum(_images_behind("mean", run) for run in one_each.values())
 
 
-def missing_runs(entries: list[Entry]) -> list[str]:
-    def described(entry: Entry) -> str:
+def missing_runs(entries: list[FoundRun]) -> list[str]:
+    def described(entry: FoundRun) -> str:
         held = f" without {' + '.join(entry.holdout)}" if entry.holdout else ""
-        return f"{entry.method} on {entry.data}{held}, seed {entry.seed} ({entry.place})"
+        return f"{entry.method} on {entry.data}{held}, seed {entry.seed} ({entry.shown})"
 
-    return [described(entry) if entry.sweep else entry.place for entry in entries if not entry.folder.finished]
+    return [described(entry) if entry.sweep else entry.shown for entry in entries if not entry.folder.finished]
 
 
 def analysed(key: str, run: Run) -> float | None:
@@ -153,10 +153,7 @@ def _last_stage_gain(run: Run) -> float | None:
 
 
 def _images_behind(key: str, run: Run) -> int:
-    test = run.results["test"]
-    if key == "worst":
-        return test["images"]["domains"][min(test["domains"], key=test["domains"].get)]
-    return test["images"]["all" if key == "mean" else key]
+    return images_behind(run.results["test"])[key]
 
 
 def _images(runs: list[Run], count: Callable[[Run], int]) -> int | None:

@@ -9,7 +9,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
-from mdlt_timm.reporting.dataset.inspection import class_order, label
+from mdlt_timm.reporting.labels import class_order, label
 
 MOST_PANELS = 8
 MOST_NAMED_CLASSES = 70

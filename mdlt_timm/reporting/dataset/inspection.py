@@ -1,28 +1,39 @@
 """What a set of shards holds, as numbers and as a page of text."""
 
 import textwrap
-from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mdlt_timm.data.shards.manifest import SPLITS
 from mdlt_timm.data.shards.reader import Shards
-from mdlt_timm.errors import listing
+from mdlt_timm.errors import UserError, listing
 from mdlt_timm.evaluation.label_shift import imbalance_ratio, jensen_shannon
 from mdlt_timm.evaluation.metrics import SHOTS, shot_groups
+from mdlt_timm.reporting.labels import MOST_UNSORTED_CLASSES, class_order, label
+from mdlt_timm.reporting.text_tables import console_table
 
 BLOCKS = "·▁▂▃▄▅▆▇█"
-MOST_UNSORTED_CLASSES = 20
 MOST_DOMAINS_IN_A_MATRIX = 8
-LONGEST_LABEL = 24
+FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
 
 
-def describe(shards: Shards, many: int, few: int) -> dict[str, Any]:
-    """The facts, ready for JSON. Imbalance, shots and divergence are those of the training split."""
+def inspect(location: str, *, many: int = 100, few: int = 20, figure: Path | None = None) -> dict[str, Any]:
+    """The facts, ready for JSON. Imbalance, shots, divergence and the `figure` are those of the training split."""
+    if not 0 <= few <= many:
+        raise UserError(f"--few must lie between 0 and --many ({many}), but is {few}.")
+    if figure and figure.suffix.lower() not in FIGURE_SUFFIXES:
+        raise UserError(f"cannot draw to {figure}. End the name in {', '.join(FIGURE_SUFFIXES)}.")
+    shards = Shards(location)
     manifest = shards.manifest
     counts = {split: shards.counts(shards.rows(split)) for split in SPLITS}
     train = counts["train"]
+    if figure:
+        from mdlt_timm.reporting.dataset.distribution import distribution_figure  # matplotlib takes a while to import
+
+        figure.parent.mkdir(parents=True, exist_ok=True)
+        distribution_figure(train, manifest.domains, manifest.classes).savefig(figure, dpi=150)
     divergence, groups = jensen_shannon(train), shot_groups(train, many, few)
     return {
         "name": manifest.name,
@@ -50,20 +61,6 @@ def describe(shards: Shards, many: int, few: int) -> dict[str, Any]:
     }
 
 
-def label(name: str) -> str:
-    """A user's name, short enough for a column and without control characters. Names often differ only at the end."""
-    name = "".join(character if character.isprintable() else "?" for character in name)
-    half = LONGEST_LABEL // 2
-    return name if len(name) <= LONGEST_LABEL else f"{name[: half - 1]}…{name[-half:]}"
-
-
-def class_order(counts: np.ndarray) -> tuple[np.ndarray, str]:
-    """One order for all domains, so that their tails can be compared, and its caption."""
-    if counts.shape[1] <= MOST_UNSORTED_CLASSES:
-        return np.arange(counts.shape[1]), "classes in label order"
-    return np.argsort(-counts.sum(0), kind="stable"), "classes from the commonest overall to the rarest"
-
-
 def as_text(facts: dict[str, Any], width: int) -> str:
     domains, train = [label(name) for name in facts["domains"]], np.array(facts["counts"]["train"])
     heading = (
@@ -80,11 +77,6 @@ def as_text(facts: dict[str, Any], width: int) -> str:
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 
-def _table(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows]
-
-
 def _counts(facts: dict[str, Any], domains: list[str]) -> list[str]:
     shots, ratios = facts["shots"], facts["imbalance_ratio"]
     images = [np.sum(facts["counts"][split], 1) for split in SPLITS]
@@ -96,7 +88,7 @@ def _counts(facts: dict[str, Any], domains: list[str]) -> list[str]:
         )
     ]
     return [
-        *_table([["domain", *SPLITS, *SHOTS, "imbalance"], *rows]),
+        console_table([["domain", *SPLITS, *SHOTS, "imbalance"], *rows]),
         f"Shots count classes by training images: many > {shots['many_above']}, few ≤ {shots['few_up_to']}, zero = 0.",
         "Imbalance is the largest class over the smallest that has an image.",
     ]
@@ -132,9 +124,9 @@ def _divergence(nats: np.ndarray, domains: list[str]) -> list[str]:
             for i, name in enumerate(domains)
         ]
         numbers = [str(i + 1) for i in range(len(domains))]
-        return [heading, *_table([["", *numbers], *rows]), "Below the diagonal: its square root."]
+        return [heading, console_table([["", *numbers], *rows]), "Below the diagonal: its square root."]
     pairs.sort(key=lambda pair: -nats[pair])
     values = {f"{domains[i]} and {domains[j]}": nats[i, j] for i, j in pairs[:5]}
     values[f"median of {len(pairs):,} pairs"] = np.median([nats[pair] for pair in pairs])
     rows = [[name, f"{value:.3f}", f"{np.sqrt(value):.3f}"] for name, value in values.items()]
-    return [heading, *_table([["furthest apart", "nats", "root"], *rows])]
+    return [heading, console_table([["furthest apart", "nats", "root"], *rows])]

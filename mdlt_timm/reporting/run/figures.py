@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from mdlt_timm.evaluation.metrics import shot_groups
 from mdlt_timm.reporting import drawing
 from mdlt_timm.reporting.dataset.distribution import distribution_figure
-from mdlt_timm.reporting.dataset.inspection import label
 from mdlt_timm.reporting.drawing import BLUE, COLOURS, GREY, INK, MARKERS, RED, canvas, coloured, name_ticks
+from mdlt_timm.reporting.labels import label
 from mdlt_timm.runs.arrays import Arrays
 
 MOST_CONFUSED = 20

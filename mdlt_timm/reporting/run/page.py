@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from mdlt_timm.config.recipes import flatten
-from mdlt_timm.evaluation.metrics import SHOTS, shot_groups
+from mdlt_timm.evaluation.metrics import SHOTS, images_behind, shot_groups
 from mdlt_timm.evaluation.mistakes import margin, worst_pairs
 from mdlt_timm.reporting import pages
 from mdlt_timm.reporting.portable import portable_config
-from mdlt_timm.reporting.run import figures as run_figures
+from mdlt_timm.reporting.run.figures import draw
 from mdlt_timm.runs.arrays import Arrays, load_arrays, thumbnail_file
 from mdlt_timm.runs.folder import RunFolder
 from mdlt_timm.runtime.files import write_bytes, write_text
@@ -30,7 +30,7 @@ def write_run_report(folder: RunFolder) -> None:
 def run_page(folder: RunFolder) -> tuple[str, dict[str, bytes]]:
     """The page, and the PNG files in it by name."""
     results, config, arrays = folder.results(), portable_config(folder), load_arrays(folder)
-    figures = run_figures.draw(results, folder.metrics(), arrays)
+    figures = draw(results, folder.metrics(), arrays)
     train, table = np.array(results["pairs"]["train"]), np.array([results["pairs"][k] for k in ("correct", "test")])
     launches = folder.record()["launches"]
     seconds: Counter[str] = Counter()
@@ -43,6 +43,7 @@ def run_page(folder: RunFolder) -> tuple[str, dict[str, bytes]]:
         config=config,
         analysis=results.get("analysis") if arrays else None,
         margin=margin(table),
+        behind=images_behind(results["test"]),
         training_images=int(train.sum()),
         shot_pairs={shot: int((groups[shot] & (table[1] > 0)).sum()) for shot in SHOTS},
         tested_pairs=int((table[1] > 0).sum()),
