@@ -31,7 +31,7 @@ def _plain_loop(shards: Path, rig: Rig, args: argparse.Namespace) -> Callable[[]
     samples = webdataset.WebDataset(files, resampled=True, shardshuffle=False).shuffle(1000).decode("pil")
     samples = samples.to_tuple("jpg", "cls").map_tuple(augmentation(args.image_size), int)
     options = {"num_workers": rig.distributed.default_workers(), "pin_memory": device.type == "cuda"}
-    batches = iter(torch.utils.data.DataLoader(samples, rig.order(0).size, **options))  # type: ignore[arg-type]
+    batches = iter(torch.utils.data.DataLoader(samples, rig.sampler(0).size, **options))  # type: ignore[arg-type]
     model = timm.create_model(args.model, num_classes=rig.subset.counts.shape[1]).to(device).eval()  # frozen statistics
     optimizer = torch.optim.Adam(model.parameters(), 5e-5)
 
@@ -49,7 +49,7 @@ def _plain_loop(shards: Path, rig: Rig, args: argparse.Namespace) -> Callable[[]
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     with prepared(args) as shards, closing(Rig(shards, args, **{"model.compile": args.compile})) as rig:
-        engine, feed = rig.engine(), batches.images(rig.extractor, rig.order, 0, 4 * args.steps + 1)
+        engine, feed = rig.engine(), batches.images(rig.extractor, rig.sampler, 0, 4 * args.steps + 1)
         rows, inputs = next(feed)
         pairs = batches.pairs(rig.subset, rows, rig.distributed.device)
 
