@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/mdlt train demo --out runs/demo
 
 test: .venv/installed
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -rfEs -n 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .
