@@ -1,6 +1,5 @@
 """Fine-tune timm classifiers on multi-domain, long-tailed data."""
 
-import os
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
@@ -8,13 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mdlt_timm.data.prepare import prepare
-    from mdlt_timm.inference.evaluate import evaluate, predict
+    from mdlt_timm.inference.evaluate import evaluate
+    from mdlt_timm.inference.predict import predict
     from mdlt_timm.methods.boda import BoDALoss
     from mdlt_timm.methods.smdg import SMDGLoss
-
-# OpenMP threads spin for milliseconds between operations. As soon as anything else wants a core, that slows a CPU run
-# tens of times; a short spin costs nothing on an idle machine. It must be set before torch is imported.
-os.environ.setdefault("GOMP_SPINCOUNT", "2000")
 
 __all__ = ["BoDALoss", "SMDGLoss", "evaluate", "predict", "prepare", "train"]
 
@@ -23,7 +19,7 @@ _HOMES = {
     "BoDALoss": "methods.boda",
     "SMDGLoss": "methods.smdg",
     "evaluate": "inference.evaluate",
-    "predict": "inference.evaluate",
+    "predict": "inference.predict",
     "prepare": "data.prepare",
 }
 

@@ -34,7 +34,7 @@ def run(config: Config, out: Path) -> dict[str, Any]:
     if location is None:
         raise UserError("no data was given. Add --data SHARDS, a folder made by `mdlt prepare` or its URL.")
     with explained(), Signals() as signals, ExitStack() as stack:
-        distributed = Distributed(config.precision)
+        distributed = stack.enter_context(Distributed(config.precision))
         check_processes(config, distributed.count)
         distributed.on_main(lambda: _check_destinations(runtime))
 

@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from mdlt_timm.runtime import process
+
+process.own()  # the tests run as fast as a command does
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests' tensors are too small to share out
 if not os.environ.get("MDLT_TEST_GPU"):  # only a CPU repeats to the bit; tools/gpu.sh sets it for the GPU's own tests
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
@@ -12,13 +15,15 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 pytest_plugins = ["tests.hub_stand_in"]
 
+SHARED = ["reference/trajectories.json", "data/splits/PACS.csv", "data/splits/PACS-LT.csv", "data/pacs-lt"]
+
 
 @pytest.fixture(scope="session")
 def shared():
     """The folder of real images, official splits and recorded trajectories, which users don't have."""
     folder = Path(os.environ.get("MDLT_SHARED", Path(__file__).parents[2] / "shared"))
-    if not folder.is_dir():
-        pytest.skip(f"{folder} is absent; set MDLT_SHARED to the folder of reference data")
+    if absent := [name for name in SHARED if not (folder / name).exists()]:
+        pytest.skip(f"{folder} has no {absent[0]}; set MDLT_SHARED to the folder of reference data")
     return folder
 
 

@@ -39,6 +39,9 @@ def show(result: dict[str, Any], indent: str = "") -> None:
 
 def main() -> None:
     sys.path[0] = str(ROOT)
+    from mdlt_timm.runtime import process
+
+    process.own()
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     cases = parser.add_subparsers(dest="case", required=True)
     for name, home in CASES.items():

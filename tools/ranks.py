@@ -12,9 +12,11 @@ from pathlib import Path
 from typing import Self
 
 from mdlt_timm.cli import main
+from mdlt_timm.runtime.process import own
 
 PATIENCE = 300  # seconds; only a hang takes this long
 
+own()  # before the server imports torch
 _server = multiprocessing.get_context("forkserver")
 _server.set_forkserver_preload(["mdlt_timm.pipeline", "torch._dynamo"])
 

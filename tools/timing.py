@@ -16,7 +16,7 @@ from mdlt_timm.runtime.files import cores
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = Path(os.environ.get("MDLT_SHARED", ROOT.parent / "shared"))
-# Importing mdlt_timm tunes OpenMP for the process; a baseline gets the environment as the user had it.
+# A benchmark tunes OpenMP as `mdlt` does; a baseline gets the environment as the user had it.
 UNTUNED = {name: value for name, value in os.environ.items() if name != "GOMP_SPINCOUNT"}
 
 

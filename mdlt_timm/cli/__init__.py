@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from mdlt_timm.errors import UserError
+from mdlt_timm.runtime import process
 
 COMMANDS = {
     "prepare": "turn images into webdataset shards",
@@ -35,6 +36,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    process.own()
     argv = sys.argv[1:] if argv is None else argv
     parser = Parser(prog="mdlt", description="Fine-tune timm classifiers on multi-domain, long-tailed data.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> None:
             raise UserError(f"{args.out} exists. Choose another --out, or add --overwrite.")
         args.out.parent.mkdir(parents=True, exist_ok=True)
 
-    from mdlt_timm.inference.evaluate import predict
+    from mdlt_timm.inference.predict import predict
 
     results = predict(args.model, args.inputs, top=args.top, precision=args.precision, workers=args.workers)
     places = ["", *(f"_{place}" for place in range(2, len(results[0][1]) + 1))]

@@ -3,23 +3,22 @@
 import os
 import warnings
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 import torch.distributed as dist
 from accelerate import Accelerator, DistributedDataParallelKwargs
-from accelerate.state import AcceleratorState
+from accelerate.state import AcceleratorState, GradientState, PartialState
 from torch import Tensor
 
 from mdlt_timm.errors import UserError
+from mdlt_timm.runtime import process
 from mdlt_timm.runtime.files import cores, reuse_freed_memory
 from mdlt_timm.runtime.progress import say
 
 Result = TypeVar("Result")
-
-# Accelerate passes this argument to DDP whatever we ask for, so every rank would warn of it.
-warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated", FutureWarning)
 
 
 def choose_precision(asked: str | None, gpu: bool) -> str:
@@ -56,13 +55,43 @@ class _Gather(torch.autograd.Function):
 
 
 class Distributed:
+    """As a context manager it sets the caller's Accelerator and torch modes aside, and leaves the process as it was.
+
+    Only a process group stays, with its GPU as the current one: a launch cannot be joined twice.
+    """
+
     def __init__(self, precision: str | None = None) -> None:
+        with ExitStack() as stack:
+            process.restore_on_exit(stack)
+            for shared in (kind._shared_state for kind in (PartialState, AcceleratorState, GradientState)):
+                stack.callback(shared.update, dict(shared))  # every Accelerator of the process reads these
+                stack.callback(shared.clear)
+                shared.clear()
+            self._start(precision)
+            self._undo = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        if self.device.type == "cuda":
+            self._undo.callback(torch.cuda.set_rng_state, torch.cuda.get_rng_state())
+        self._undo.enter_context(torch.inference_mode(False))  # which turns gradients on, too
+        for kind in {"cpu", self.device.type}:
+            self._undo.enter_context(torch.autocast(kind, enabled=False))
+        if torch.get_default_device().type != "cpu":
+            self._undo.enter_context(torch.device("cpu"))
+        torch.set_default_dtype(torch.float32)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._undo.close()
+
+    def _start(self, precision: str | None) -> None:
         gpu = torch.cuda.is_available() and os.environ.get("ACCELERATE_USE_CPU", "").lower() != "true"
         self.precision = choose_precision(precision, gpu)
         self.on_node = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         if gpu and self.on_node > (gpus := torch.cuda.device_count()):
             raise UserError(f"{self.on_node} processes cannot share {gpus} GPUs. Launch at most one for each GPU.")
-        AcceleratorState._reset_state()  # it is global, and an earlier run may have had another precision
+        # Accelerate passes this argument to DDP whatever we ask for, so every rank would warn of it.
+        warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated", FutureWarning)
         self.accelerator = Accelerator(
             cpu=not gpu,  # without it, a launch with no GPU gives unrelated processes that all think they are first
             mixed_precision={"fp32": "no"}.get(self.precision, self.precision),
@@ -78,7 +107,7 @@ class Distributed:
         launched = "ACCELERATE_MIXED_PRECISION" in os.environ or "LOCAL_RANK" in os.environ
         if not gpu and launched and os.environ.get("OMP_NUM_THREADS") == "1":
             torch.set_num_threads(self.cores)  # the launchers' default of one thread starves a CPU run
-        if not gpu:
+        if not gpu and process.owned:
             reuse_freed_memory()
         torch.backends.cudnn.benchmark = gpu
         torch.backends.cudnn.allow_tf32 = self.precision != "fp32"
