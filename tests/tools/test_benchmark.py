@@ -7,9 +7,25 @@ import pytest
 import torch
 
 from mdlt_timm.methods.boda import BoDALoss
+from mdlt_timm.runtime.files import cores
 from tools import baseline, benchmark
 
 SMALL = ["--model", "test_resnet", "--image-size", "16"]
+
+
+def ratio(case, seconds):
+    """The baseline's time over ours, from the phases that the case must have timed."""
+    if case == "pacs-lt-cpu":
+        assert {"representation", "refresh", "classifier"} <= seconds["mdlt"].keys() & seconds["baseline"].keys()
+        assert seconds["timed apart"]["prepare"] > 0 and "prepare" not in seconds["mdlt"]
+        return sum(seconds["baseline"].values()) / sum(seconds["mdlt"].values())
+    if case == "inference":  # seconds an image: 20 batches of 16, and 80 training, 24 validation and 36 test images
+        limit = max(seconds["bare backbone"] / 320, seconds["bare decoding"] / 36 / cores())
+        images = {"refresh": 80, "validation": 24, "evaluate": 36, "predict": 36}
+        return limit / max(seconds[name] / count for name, count in images.items())
+    if case == "penalties":
+        return seconds["step"] / (seconds["step"] + max(seconds[name] for name in ("boda", "boda-m", "smdg", "coral")))
+    return seconds[{"training": "plain loop", "loader": "baseline"}[case]] / seconds["mdlt"]
 
 
 @pytest.mark.parametrize(
@@ -34,6 +50,7 @@ def test_a_case_gives_a_ratio_with_its_baseline_and_phases(case, arguments, tiny
     assert 0 < result["speedup"] < float("inf")
     assert result["baseline"]
     assert len(result["phases"]) >= 2
+    assert result["speedup"] == pytest.approx(ratio(case, result["phases"]))
 
 
 def test_the_baseline_and_the_product_agree_on_the_boda_term(tiny_shards):
