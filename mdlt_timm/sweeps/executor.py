@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import runpy
 import signal
 import sys
 from collections.abc import Iterator
@@ -63,10 +64,9 @@ def _work(arguments: list[str], log: Path, slot: Slot, environment: dict[str, st
     assert sweep
     # A sweep that was killed outright leaves no job holding a GPU and a run folder.
     end_with_parent(sweep.join, lambda: os.kill(os.getpid(), signal.SIGTERM))
-
-    from mdlt_timm.cli import main
-
-    sys.exit(main(arguments))
+    # A job is the very command line that a scheduler would be given.
+    sys.argv[1:] = arguments
+    runpy.run_module("mdlt_timm", run_name="__main__")
 
 
 @contextmanager
