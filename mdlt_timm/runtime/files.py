@@ -75,9 +75,10 @@ def check_format(what: str, version: Any, newest: int) -> None:
 @contextmanager
 def parsing(damaged: UserError, *errors: type[Exception]) -> Iterator[None]:
     """Raise `damaged` if the block meets content of the wrong shape, or one of its parser's own `errors`."""
+    errors += (ValueError, KeyError, TypeError, AttributeError)
     try:
         yield
-    except (ValueError, KeyError, TypeError, AttributeError, *errors):
+    except errors:
         raise damaged from None
 
 
