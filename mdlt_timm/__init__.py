@@ -31,14 +31,24 @@ def __getattr__(name: str) -> Any:
 
 
 def train(
-    *recipes: str | Path, out: str | Path, data: str | Path | None = None, settings: Mapping[str, Any] | None = None
+    *recipes: str | Path,
+    out: str | Path | None = None,
+    data: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    dry_run: bool = False,
 ) -> dict[str, Any]:
-    """What `mdlt train` does; `settings` maps dotted keys to values, as `--set` does. Returns results.json."""
-    from mdlt_timm.config.load import load_config
+    """What `mdlt train` does; `settings` maps dotted keys to values, as `--set` does.
+
+    Returns results.json or, from a dry run, what `--dry-run --json` prints.
+    """
+    from mdlt_timm.config.merge import gather
+    from mdlt_timm.errors import UserError
 
     located = {} if data is None else {"data.location": str(data)}
-    config = load_config([str(recipe) for recipe in recipes], {**(settings or {}), **located})
-
-    from mdlt_timm.pipeline import run
-
-    return run(config, Path(out).expanduser())
+    layers = gather([str(recipe) for recipe in recipes], {**(settings or {}), **located})
+    folder = None if out is None else Path(out).expanduser()
+    if dry_run:
+        return import_module("mdlt_timm.training.dry_run").dry_run(layers, folder)
+    if folder is None:
+        raise UserError("a run needs a folder. Add --out RUN, or --dry-run to see the merged recipe.")
+    return import_module("mdlt_timm.pipeline").run(layers, folder)

@@ -46,9 +46,11 @@ def make_shards(folder, train=TRAIN, val=2, test=3, **options):
 
 def settings(*recipes, **more):
     """SETTINGS, with every other stage of `recipes` as short. In `more`, `a__b` stands for `a.b`."""
-    from mdlt_timm.config.recipes import combine
+    from mdlt_timm.config.merge import combine, gather
 
-    others = [name for name in combine([str(recipe) for recipe in recipes], {})["stages"] if name != "representation"]
+    others = [
+        name for name in combine(gather([str(recipe) for recipe in recipes], {}))["stages"] if name != "representation"
+    ]
     short = {f"stages.{name}.{key}": n for name in others for key, n in [("steps", 9), ("validate_every", 4)]}
     return {**SETTINGS, **short, **{key.replace("__", "."): value for key, value in more.items()}}
 
@@ -62,3 +64,12 @@ def train(*recipes, data, out, **more):
     import mdlt_timm
 
     return mdlt_timm.train(*recipes, data=data, out=out, settings=settings(*recipes, **more))
+
+
+def resolved(*recipes, sizes=(2000, 1500, 3000), val=500, **settings):
+    """The configuration for data of this size."""
+    from mdlt_timm.config.load import load_config
+    from mdlt_timm.config.resolve import resolve
+
+    config = load_config(recipes, settings)
+    return resolve(config, sizes, val, config.model.image_size or 224, precision="fp32")

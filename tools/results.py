@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from mdlt_timm.config.recipes import MAIN_STAGE
+from mdlt_timm.config.schema import MAIN_STAGE
 from mdlt_timm.reporting.comparison.grouping import Group, Run, bucket, group_runs
 from mdlt_timm.reporting.comparison.table_formats import markdown_table
 from mdlt_timm.reporting.comparison.tables import Table, accuracy_table, analysed

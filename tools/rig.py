@@ -19,13 +19,14 @@ class Rig:
 
     def __init__(self, shards: Path, args: argparse.Namespace, **settings: object) -> None:
         model = {"name": args.model, "image_size": args.image_size, "pretrained": False}
-        self.config = config = load_config(["erm"], {"model": model, "batch_size": args.batch_size, **settings})
+        asked = load_config(["erm"], {"model": model, "batch_size": args.batch_size, **settings})
         self.distributed = Distributed()
-        self.subset = setup.complete(config, Shards(str(shards)), self.distributed)
+        config, self.subset = setup.resolve_for(asked, Shards(str(shards)), self.distributed)
+        self.config = config
         self.network = setup.build_network(config, self.subset, self.distributed)
         self.extractor = FeatureExtractor(self.network, self.subset.shards, config.runtime)
         sizes = {"batch_size": config.batch_size, "domains_per_batch": config.domains_per_batch}
-        self.sampler = BatchSampler(self.subset.shards, self.subset.train, key=0, balanced=False, **sizes)
+        self.sampler = BatchSampler(self.subset.shards, self.subset.train, key=0, **sizes)
 
     def engine(self) -> Engine:
         backbone, stage = self.network.backbone.train(), self.config.stages["representation"]

@@ -1,4 +1,5 @@
 import argparse
+import json
 import os
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,9 @@ FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("recipes", nargs="+", metavar="RECIPE", help="a YAML file, or a name from `mdlt recipes`")
-    parser.add_argument("--out", required=True, type=Path, metavar="RUN", help="the same command continues it")
+    parser.add_argument("--out", type=Path, metavar="RUN", help="the same command continues it")
+    parser.add_argument("--dry-run", action="store_true", help="print the merged recipe and its sources; write nothing")
+    parser.add_argument("--json", action="store_true", help="print results.json, or the dry run, as JSON")
     for flag, (key, options) in FLAGS.items():
         parser.add_argument(flag, dest=key, default=None, **options)
     parser.add_argument("--set", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="any other key")
@@ -54,15 +57,12 @@ def assignments(given: list[str]) -> dict[str, Any]:
 
 def run(args: argparse.Namespace) -> None:
     flags = {key: value for key, _ in FLAGS.values() if (value := getattr(args, key)) is not None}
-    results = mdlt_timm.train(*args.recipes, out=args.out, settings={**assignments(args.set), **flags})
+    settings = {**assignments(args.set), **flags}
+    results = mdlt_timm.train(*args.recipes, out=args.out, settings=settings, dry_run=args.dry_run)
     if os.environ.get("RANK", "0") == "0":
-        from mdlt_timm.reporting.console import accuracy_table
-        from mdlt_timm.runs.folder import RunFolder
+        from mdlt_timm.reporting import console
 
-        folder, data = RunFolder(args.out), results["data"]
-        split = "the official split" if data["official_split"] else "not an official split"
-        print(f"\nTest of {results['name']} on {data['name']} ({split}), after each stage\n")
-        print(accuracy_table({stage["name"]: stage["test"] for stage in results["stages"]}), end="\n\n")
-        for path in (folder.model, folder.report_file, folder.results_file, folder.predictions_file, folder.shards):
-            if path.exists():
-                print(f"{path.stem:<12} {path}")
+        if args.json:
+            print(json.dumps(results))
+        else:
+            print(console.annotated_recipe(results) if args.dry_run else console.run_summary(results, args.out))

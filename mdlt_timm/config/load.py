@@ -9,10 +9,12 @@ from typing import Any, TypeVar, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 
 from mdlt_timm.config import plugins
+from mdlt_timm.config.base import PartSettings
 from mdlt_timm.config.compatibility import check_combinations
-from mdlt_timm.config.parts import PARTS, SLOTS
-from mdlt_timm.config.recipes import SHORTHANDS, Tree, combine, mapping
-from mdlt_timm.config.schema import FORMAT_VERSION, Config, Init, Stage
+from mdlt_timm.config.merge import Layer, Rank, combine, command_digest, gather, refuse_clashes
+from mdlt_timm.config.recipes import Tree, flatten, mapping, read
+from mdlt_timm.config.schema import FORMAT_VERSION, SLOTS, Config, Init, Stage
+from mdlt_timm.config.shorthands import SHORTHANDS, spelled_out
 from mdlt_timm.errors import UserError, unknown
 from mdlt_timm.runs.folder import RunFolder
 from mdlt_timm.runtime.files import check_format
@@ -22,84 +24,106 @@ Checked = TypeVar("Checked", bound=BaseModel)
 
 def load_config(recipes: Sequence[str], overrides: Mapping[str, Any] | None = None) -> Config:
     """`overrides` maps dotted keys to values, and beats every recipe."""
-    tree = combine(recipes, overrides or {})
+    return load(gather(recipes, overrides or {}))
+
+
+def load(layers: list[Layer], run: RunFolder | None = None) -> Config:
+    """Where the same command began `run`, what the run recorded stands in for the shipped recipes."""
+    recorded = run and as_recorded(layers, run)
+    if not recorded:
+        refuse_clashes(layers)
+    layers = recorded or layers
+    tree = combine(layers, strict=not recorded)
     if "init" in tree:
-        tree = _after_other_run(recipes, overrides or {}, checked(Init, tree["init"], "init."))
+        tree = _after_other_run(layers, checked(Init, tree["init"], "init."))
     check_format("the recipe", tree.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
-    stages = {name: _with_parts(stage, f"stages.{name}.") for name, stage in tree["stages"].items()}
-    config = checked(Config, {**tree, "stages": stages})
-    config.stages = dict(sorted(config.stages.items(), key=lambda item: item[1].position))
+    stages = {name: _stage(stage, f"stages.{name}.") for name, stage in tree["stages"].items()}
+    config = checked(Config, {**tree, "stages": dict(sorted(stages.items(), key=lambda item: item[1].position))})
     check_combinations(config)
     return config
 
 
-def _after_other_run(recipes: Sequence[str], overrides: Mapping[str, Any], init: Init) -> Tree:
+def as_recorded(layers: list[Layer], run: RunFolder) -> list[Layer] | None:
+    """The run's config.yaml under all that the user says, so that a change of theirs is still seen as one."""
+    if not (run.config_file.is_file() and run.record_file.is_file()):
+        return None
+    named = next(layer for layer in layers if layer.rank == Rank.pinned and not layer.file.name)
+    own = [layer for layer in layers if layer.rank >= Rank.pinned and not layer.shipped and layer is not named]
+    recorded, config, said = _config_of(run), run.config(), combine([named, *own], strict=False)
+    if "command" in run.record():
+        same = run.record()["command"] == command_digest(layers)
+    else:  # 0.1.0 recorded none. Its methods show in the run's name, its protocol and backbone outside the stages
+        same = config["name"] == said["name"] or ("init" in said and config["name"].endswith(f"+{said['name']}"))
+        stated = [layer for layer in layers if layer.shipped and layer.rank > Rank.defaults]
+        own.insert(0, Layer(Rank.pinned, {**combine(stated), "stages": {}}))
+    # A folder may come from anyone, so it gets no code run that the command does not name.
+    theirs, ours = ({plugins.short(x) for x in flatten(tree).values() if plugins.is_own(x)} for tree in (config, said))
+    if not same or (theirs - ours and "init" not in said):
+        return None
+    return [
+        recorded._replace(tree=recorded.tree | {"init": config["init"] if "init" in said else None, "runtime": {}}),
+        *own,
+    ]
+
+
+def _config_of(run: RunFolder) -> Layer:
+    file = run.existing(run.config_file).resolve()
+    return Layer(Rank.pinned, spelled_out(read(file), file.parent), file)
+
+
+def _after_other_run(layers: list[Layer], init: Init) -> Tree:
     """The borrowed stages are described as the other run trained them, so that config.yaml stays true."""
-    source = RunFolder(Path(init.run))
-    theirs = combine([str(source.existing(source.config_file))], {})
+    source = _config_of(RunFolder(Path(init.run)))
+    theirs = combine([source])
     if init.stage not in theirs["stages"]:
         raise unknown(f"stage of {init.run}", init.stage, theirs["stages"])
     names = list(theirs["stages"])
     borrowed = {name: theirs["stages"][name] for name in names[: names.index(init.stage) + 1]}
     shared = {key: value for key, value in theirs.items() if key not in ("name", "init", "stages", "runtime")}
-    tree = combine(recipes, overrides, shared)
-    later = {}
+    tree, later = combine([*layers, Layer(Rank.defaults, shared, source.file)], strict=False), {}
     for name, stage in tree["stages"].items():
-        ours = checked(Stage, _with_parts(stage, f"stages.{name}."), f"stages.{name}.")
+        ours = _stage(stage, f"stages.{name}.")
         if name in borrowed:
-            _refuse_other_method(name, stage, borrowed[name], init.run)
+            # A part that was asked for and never trained would still be in the run's name.
+            if missing := _part_names(ours) - _part_names(_stage(borrowed[name], f"stages.{name}.")):
+                raise UserError(
+                    f"stage {name} is taken from {init.run}, which trained it without {min(missing)}. "
+                    "Give only the recipe of the later stages, or leave out --init."
+                )
         elif ours.position >= borrowed[init.stage]["position"]:
             later[name] = stage
-    named = "name" in overrides or "init" in combine(recipes, {})  # as is the config.yaml of such a run
+    # The config.yaml of such a run has its whole name already.
+    named = any(layer.tree.get("name" if layer.rank == Rank.flags else "init") for layer in layers)
     if not named and tree["name"] != theirs["name"]:
         tree["name"] = f"{theirs['name']}+{tree['name']}"
-    return {**tree, "stages": {**borrowed, **later}, "init": {"run": str(source.path.resolve()), "stage": init.stage}}
+    return {**tree, "stages": {**borrowed, **later}, "init": {"run": str(source.file.parent), "stage": init.stage}}
 
 
-def _refuse_other_method(name: str, ours: Tree, theirs: Tree, run: str) -> None:
-    """A part that was asked for and never trained would still be in the run's name."""
-
-    def parts(stage: Tree) -> set[str]:
-        names = [stage[slot]["name"] for slot in SLOTS if "name" in stage.get(slot, {})]
-        names += [part.get("name", key) for key, part in stage.get("penalties", {}).items()]
-        return {Path(name).name for name in [*names, *([stage["sampler"]] if "sampler" in stage else [])]}
-
-    if missing := parts(ours) - parts(theirs):
-        raise UserError(
-            f"stage {name} is taken from {run}, which trained it without {min(missing)}. "
-            "Give only the recipe of the later stages, or leave out --init."
-        )
+def _part_names(stage: Stage) -> set[str]:
+    return {plugins.short(part.name) for part in stage.chosen().values()}
 
 
-def _with_parts(stage: Tree, where: str) -> Tree:
-    parts = {slot: _part(slot, next(iter(PARTS[slot])), stage.get(slot, {}), where + slot) for slot in SLOTS}
-    for name in stage.get("penalties", {}):
+def _stage(stage: Tree, where: str) -> Stage:
+    parts = {slot: _part(slot, name, stage.get(slot, {}), where + slot) for slot, name in SLOTS.items()}
+    if "fit" in stage:
+        parts["fit"] = _part("fit", "", stage["fit"], f"{where}fit")
+        stage = {**stage, "trains": "head"}
+    penalties = {}
+    for name, given in stage.get("penalties", {}).items():
         if name in ("loss", "objective") or not re.fullmatch(r"[\w-]+", name):  # it names a term in the logs
             raise UserError(
                 f"{where}penalties: {name!r} cannot be a penalty's key. Write `KEY: NAME`, with a plain KEY."
             )
-    penalties = {
-        name: _part("penalties", name, given, f"{where}penalties.{name}")
-        for name, given in stage.get("penalties", {}).items()
-    }
-    return {**stage, **parts, "penalties": penalties}
+        penalties[name] = _part("penalties", name, given, f"{where}penalties.{name}")
+    return checked(Stage, {**stage, **parts, "penalties": penalties}, where)
 
 
-def _part(slot: str, default: str, given: Any, where: str) -> BaseModel:
+def _part(slot: str, default: str, given: Any, where: str) -> PartSettings:
     given = {"name": default, **mapping(given, where)}
-    name = str(given["name"])
-    if plugins.is_own(name):
-        part = plugins.own_class(name)
-        if part.slot != slot:
-            raise UserError(f"{where}: {part.__name__} belongs under `{part.slot}`. Move it there.")
-        return checked(part.Settings, given, f"{where}.")
-    if name.endswith(".py"):
-        raise UserError(f"{where}: {name} names no class. Write {name}:CLASS.")
-    if name not in PARTS[slot]:
-        if home := next((other for other in PARTS if name in PARTS[other]), None):
-            raise UserError(f"{where}: {name} belongs under `{home}`. Move it there.")
-        raise unknown("penalty" if slot == "penalties" else slot, name, PARTS[slot])
-    return checked(PARTS[slot][name], given, f"{where}.")
+    code = plugins.part_class(slot, str(given["name"]), where)
+    settings = checked(code.Settings, given, f"{where}.")
+    settings._code = code
+    return settings
 
 
 def checked(schema: type[Checked], given: Any, where: str = "") -> Checked:

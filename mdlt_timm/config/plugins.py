@@ -1,9 +1,14 @@
-"""Parts from a user's own file, named `FILE.py:Class`. Importing one runs it, so only `train` and `sweep` do."""
+"""The classes that fill a stage's slots: ours by name, and a user's as `FILE.py:Class`.
+
+Both are imported only when a recipe is checked. That runs a user's file, so only `train` and `sweep` do it.
+"""
 
 import importlib.util
 import inspect
+import pkgutil
 import sys
 import traceback
+from collections import defaultdict
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -13,9 +18,41 @@ from mdlt_timm.config.base import PartSettings, PenaltySettings
 from mdlt_timm.errors import UserError, unknown
 from mdlt_timm.runtime.files import sha256
 
+# By slot and name. A shipped part enters itself as it is defined.
+REGISTRY: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+
+
+@cache
+def shipped_parts() -> dict[str, dict[str, Any]]:
+    package = importlib.import_module("mdlt_timm.methods")
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+        importlib.import_module(module.name)
+    return REGISTRY
+
+
+def part_class(slot: str, name: str, where: str) -> Any:
+    parts = shipped_parts()
+    if name.endswith(".py"):
+        raise UserError(f"{where}: {name} names no class. Write {name}:CLASS.")
+    part = (
+        _own_class(name)
+        if is_own(name)
+        else next((of[name] for of in (parts[slot], *parts.values()) if name in of), None)
+    )
+    if part is None:
+        raise unknown("penalty" if slot == "penalties" else slot, name, parts[slot])
+    if part.slot != slot:
+        raise UserError(f"{where}: {name.rpartition(':')[2]} belongs under `{part.slot}`. Move it there.")
+    return part
+
 
 def is_own(name: object) -> bool:
     return isinstance(name, str) and ".py:" in name
+
+
+def short(value: Any) -> Any:
+    """An own part's name without its folder, which is not configuration. Anything else as it is."""
+    return Path(value).name if is_own(value) else value
 
 
 def split(name: str) -> tuple[Path, str]:
@@ -23,7 +60,7 @@ def split(name: str) -> tuple[Path, str]:
     return Path(file), attribute
 
 
-def own_class(name: str) -> Any:
+def _own_class(name: str) -> Any:
     file, attribute = split(name)
     if not file.is_file():
         raise UserError(f"the part {attribute} is said to be in {file}, which does not exist. Mend the path.")

@@ -1,38 +1,63 @@
-"""Lengths and intervals that no recipe pins follow the size of the data."""
+"""The one place where what recipes leave open is filled in. Lengths and intervals follow the size of the data."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from mdlt_timm.config.base import Length
-from mdlt_timm.config.compatibility import check_domains, never_starts
-from mdlt_timm.config.recipes import MAIN_STAGE
-from mdlt_timm.config.schema import Config
-from mdlt_timm.errors import UserError
+from mdlt_timm.config.base import Length, PartSettings
+from mdlt_timm.config.compatibility import check_combinations, check_domains
+from mdlt_timm.config.schema import MAIN_STAGE, Config, Model, Precision, Stage
 
-PASSES, FEWEST_STEPS, MOST_STEPS = 20, 300, 15_000
+EPOCHS, FEWEST_STEPS, MOST_STEPS = 20, 300, 15_000
 
 
-def follow_data(config: Config, domain_sizes: Sequence[int], val_images: int) -> None:
-    """Fill in `config`, given the training images of each domain that has any."""
+class ResolvedStage(Stage):
+    steps: int
+    validate_every: int
+
+
+class ResolvedModel(Model):
+    image_size: int
+
+
+class Resolved(Config):
+    """What config.yaml holds, and all code after this module reads."""
+
+    precision: Precision
+    model: ResolvedModel
+    stages: Mapping[str, ResolvedStage]
+
+
+def resolve(config: Config, domain_sizes: Sequence[int], val_images: int, image_size: int, **known: Any) -> Resolved:
+    """`domain_sizes` counts the training images of each domain that has any. `known` are top-level keys."""
     domains = min(len(domain_sizes), config.domains_per_batch)
     check_domains(config, domains)
     batch = domains * config.batch_size
-    steps_per_pass = sum(domain_sizes) / batch
-    for stage in config.stages.values():
-        if stage.steps is None and stage.epochs:
-            stage.steps = math.ceil(stage.epochs * max(1, min(domain_sizes) // config.batch_size))
-    main = config.stages.get(MAIN_STAGE)
+    steps_per_epoch = sum(domain_sizes) / batch
+
+    def given_steps(stage: Stage | None) -> int | None:
+        smallest_domain = max(1, min(domain_sizes) // config.batch_size)
+        return stage and (stage.steps or math.ceil((stage.epochs or 0) * smallest_domain))
+
     # One more than a round number, because steps count from 0 and the last is then a validation step.
-    usual = (main and main.steps) or min(MOST_STEPS, max(FEWEST_STEPS, _hundreds(PASSES * steps_per_pass))) + 1
+    usual = min(MOST_STEPS, max(FEWEST_STEPS, _hundreds(EPOCHS * steps_per_epoch))) + 1
+    stages = {}
     for name, stage in config.stages.items():
-        stage.steps = stage.steps or usual
-        if stage.validate_every is None:
-            # Validate no more images than were trained on since the last time, but at least three times.
-            stage.validate_every = max(1, min(_hundreds(val_images / batch), (stage.steps - 1) // 3))
-        for _, part in stage.parts():
-            part.follow(Length(stage.steps, steps_per_pass))
-        if reason := never_starts(stage):
-            raise UserError(f"stage {name}: {reason}")
+        steps = 1 if stage.fit else given_steps(stage) or given_steps(config.stages.get(MAIN_STAGE)) or usual
+        # Validate no more images than were trained on since the last time, but at least three times.
+        every = stage.validate_every or max(1, min(_hundreds(val_images / batch), (steps - 1) // 3))
+        length = Length(steps, steps_per_epoch)
+        values = {key: _followed(value, length) if isinstance(value, PartSettings) else value for key, value in stage}
+        values["penalties"] = {key: _followed(penalty, length) for key, penalty in stage.penalties.items()}
+        stages[name] = ResolvedStage(**values | {"steps": steps, "validate_every": every})
+    model = ResolvedModel(**dict(config.model) | {"image_size": image_size})
+    resolved = Resolved(**dict(config) | known | {"model": model, "stages": stages})
+    check_combinations(resolved)
+    return resolved
+
+
+def _followed(part: PartSettings, length: Length) -> PartSettings:
+    return part.model_copy(update={key: x for key, x in part.follow(length).items() if getattr(part, key) is None})
 
 
 def _hundreds(steps: float) -> int:

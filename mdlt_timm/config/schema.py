@@ -1,18 +1,30 @@
 """Every key of a recipe, with its default and range. `None` follows the data, the backbone or the hardware."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SerializeAsAny, model_validator
+from pydantic import Field, SerializeAsAny, field_serializer, model_validator
 
 from mdlt_timm.config.base import PartSettings, PenaltySettings, Settings, tunable
-from mdlt_timm.config.parts import SLOTS
 
 FORMAT_VERSION = 1
+MAIN_STAGE = "representation"
 DEMO_DATA = "builtin:digits"
 
+Precision = Literal["fp32", "bf16", "fp16"]
 Share = Annotated[float, Field(ge=0, le=1)]
-Part = SerializeAsAny[PartSettings]
+Slot = SerializeAsAny[PartSettings]
+
+# The slots that always hold exactly one part, with the name of their default.
+SLOTS = {
+    "sampler": "natural",
+    "transform": "unchanged",
+    "head": "linear",
+    "loss": "ce",
+    "reducer": "mean",
+    "update": "plain",
+    "average": "live",
+}
 
 
 class Shots(Settings):
@@ -93,32 +105,47 @@ class Stage(Settings):
     select: Literal["best", "last"] = "best"
     keep_head: bool = False  # go on with the classifier of the stage before
     only_if_better: bool = False  # than the stage before, on validation
-    sampler: Literal["natural", "balanced"] = "natural"
     dropout: float = tunable(0.0, {"choice": [0.0, 0.1, 0.5]}, ge=0, lt=1)
     views: int = Field(2, ge=1, le=1000)  # trains: head only. Cached augmented views per image, at least
     views_per_pair: int = Field(64, ge=1, le=100_000)  # and per pair
     cache_mb: float = Field(2048.0, gt=0)
     optimizer: Optimizer = Field(default_factory=Optimizer)
     schedule: Schedule = Field(default_factory=Schedule)
-    transform: Part
-    head: Part
-    loss: Part
-    reducer: Part
-    penalties: dict[str, SerializeAsAny[PenaltySettings]] = Field(default_factory=dict)
-    update: Part
-    average: Part
+    fit: Slot | None = None  # in place of steps, and of the slots below
+    sampler: Slot
+    transform: Slot
+    head: Slot
+    loss: Slot
+    reducer: Slot
+    penalties: Mapping[str, SerializeAsAny[PenaltySettings]] = Field(default_factory=dict)
+    update: Slot
+    average: Slot
+
+    @field_serializer("sampler")
+    def _bare_name(self, sampler: PartSettings) -> Any:
+        """As every run folder has it, where the name is all there is to say."""
+        return sampler.model_dump() if len(type(sampler).model_fields) > 1 else sampler.name
 
     def parts(self) -> Iterator[tuple[str, PartSettings]]:
         """(key, settings) of every part, where key is `loss`, `penalties.boda` and so on."""
-        yield from ((slot, getattr(self, slot)) for slot in SLOTS)
+        yield from ((slot, part) for slot in ("fit", *SLOTS) if (part := getattr(self, slot)))
         yield from ((f"penalties.{name}", penalty) for name, penalty in self.penalties.items())
+
+    def chosen(self) -> dict[str, PartSettings]:
+        """The parts that do something other than their slot's default."""
+        return {key: part for key, part in self.parts() if part.name != SLOTS.get(key) and not part.is_off()}
+
+    @property
+    def is_pretext(self) -> bool:
+        """Whether it predicts something other than the classes."""
+        return bool(self.transform._code.outputs)
 
 
 class Init(Settings):
     """Take the stages up to `stage` from another run instead of training them."""
 
     run: str
-    stage: str = "representation"
+    stage: str = MAIN_STAGE
 
 
 class Runtime(Settings):
@@ -143,10 +170,10 @@ class Config(Settings):
     seed: int = Field(0, ge=0)
     batch_size: int = Field(24, ge=1, le=65_536)  # per domain, over all processes
     domains_per_batch: int = Field(8, ge=1, le=1024)
-    precision: Literal["fp32", "bf16", "fp16"] | None = None
+    precision: Precision | None = None
     data: Data = Field(default_factory=Data)
     model: Model = Field(default_factory=Model)
     augment: Augment = Field(default_factory=Augment)
     init: Init | None = None
-    stages: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")], Stage] = Field(min_length=1)
+    stages: Mapping[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")], Stage] = Field(min_length=1)
     runtime: Runtime = Field(default_factory=Runtime)

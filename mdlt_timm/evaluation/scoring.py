@@ -1,16 +1,14 @@
-"""A folded head on a split's features: predictions and their metrics."""
+"""A split's logits: predictions and their metrics."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from mdlt_timm.config.schema import Shots
 from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.evaluation.metrics import shot_groups, summarise, tally
-from mdlt_timm.methods.heads import classify
 
 
 @dataclass(frozen=True)
@@ -27,14 +25,10 @@ class Scored:
     metrics: dict[str, Any]
 
 
-@torch.no_grad()
-def score(
-    head: dict[str, Tensor], features: Tensor, shards: Shards, rows: np.ndarray, counts: np.ndarray, shots: Shots
-) -> Scored:
+def score(logits: Tensor, shards: Shards, rows: np.ndarray, counts: np.ndarray, shots: Shots) -> Scored:
     """`counts` is N, which puts pairs in shot groups."""
     domains, labels = shards.domain[rows], shards.label[rows]
-    head = {name: tensor.to(features.device) for name, tensor in head.items()}
-    log_p = classify(head, features, torch.from_numpy(domains).to(features.device)).log_softmax(1).cpu().numpy()
+    log_p = logits.log_softmax(1).cpu().numpy()
     predictions = log_p.argmax(1)
     table = tally(domains, labels, predictions, counts.shape)
     metrics = summarise(table, shot_groups(counts, shots.many, shots.few), shards.manifest.domains)

@@ -15,6 +15,7 @@ from mdlt_timm.errors import UserError, listing, unknown
 from mdlt_timm.evaluation.scoring import score
 from mdlt_timm.models.export import Exported, load_exported
 from mdlt_timm.models.extractor import FeatureExtractor, Network
+from mdlt_timm.models.head import classify
 from mdlt_timm.runtime.distributed import Distributed
 from mdlt_timm.runtime.faults import explained
 
@@ -42,8 +43,8 @@ def evaluate(
                 "Give data with the model's class names."
             )
         seen = about.get("data_fingerprint") == shards.manifest.fingerprint
-        settings = Data.model_validate(about.get("view", {}))
-        settings.holdout = [shards.manifest.domains[number] for number in about["held_out"]] if seen else []
+        held_out = [shards.manifest.domains[number] for number in about["held_out"]] if seen else []
+        settings = Data.model_validate({**about.get("view", {}), "holdout": held_out})
         subset = Subset(shards, settings if seen else Data(), about.get("seed", 0))
         subset.require(split)
         counts = subset.counts if seen else _training_counts(exported, subset, order)
@@ -52,7 +53,8 @@ def evaluate(
         network = Network(exported.backbone, distributed, Augment(), trains=False)
         with closing(FeatureExtractor(network, shards, runtime)) as extractor:
             rows = getattr(subset, split)
-            return score(head, extractor.features(split, rows), shards, rows, counts, settings.shots).metrics
+            logits = classify(head, extractor.features(split, rows), shards.domain[rows])
+            return score(logits, shards, rows, counts, settings.shots).metrics
 
 
 def _positions(names: list[str], known: list[str]) -> list[int]:

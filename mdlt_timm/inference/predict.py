@@ -14,9 +14,9 @@ from mdlt_timm.data.images import UnreadableImage, find_images, open_image
 from mdlt_timm.data.loading.augment import resized
 from mdlt_timm.data.loading.loader import Workers
 from mdlt_timm.errors import UserError, listing
-from mdlt_timm.methods.heads import classify
 from mdlt_timm.models.export import load_exported
 from mdlt_timm.models.extractor import Network
+from mdlt_timm.models.head import classify
 from mdlt_timm.runtime.distributed import Distributed
 from mdlt_timm.runtime.faults import explained
 from mdlt_timm.runtime.progress import Progress, say
@@ -60,12 +60,11 @@ def predict(
     results = []
     with explained(), Distributed(precision) as distributed:
         exported = load_exported(str(model))
-        head = {name: tensor.to(distributed.device) for name, tensor in exported.head.items()}
         batches = _file_features(Network(exported.backbone, distributed, Augment(), trains=False), files, workers)
-        if "context" in head and (held := list(batches)):  # it reads the mean of all the input, as one domain
+        if "context" in exported.head and (held := list(batches)):  # it reads the mean of all the input, as one domain
             batches = iter([([path for paths, _ in held for path in paths], torch.cat([f for _, f in held]))])
         for paths, features in batches:
-            logits = classify(head, features, features.new_zeros(len(paths)))
+            logits = classify(exported.head, features, np.zeros(len(paths)))
             chances, labels = logits.softmax(1).topk(min(top, len(exported.classes)))
             for path, row, numbers in zip(paths, chances.tolist(), labels.tolist(), strict=True):
                 results.append((path, [(exported.classes[n], chance) for n, chance in zip(numbers, row, strict=True)]))

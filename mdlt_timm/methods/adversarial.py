@@ -4,19 +4,31 @@ from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor, nn
 
+from mdlt_timm.config.base import tunable
 from mdlt_timm.methods.base import Batch, Task
 from mdlt_timm.methods.objective import Engine, Update, descend
 
 
-class DANN(Update):
+class DANN(Update, name="dann"):
     """Ganin et al. 2016 and, if `conditional`, Li et al. 2018, as in DomainBed.
 
     An MLP predicts the domain from z. One step trains the model on objective − weight·the MLP's loss; the next
     `discriminator_steps` train the MLP, and need no backward pass through the backbone.
     """
 
+    class Settings(Update.Settings):
+        cross_domain = whole_batch = needs_backbone = True
+        weight: float = tunable(1.0, {"log10": [-2, 2]}, ge=0)
+        conditional: bool = False
+        discriminator_steps: int = tunable(1, {"choice": [1, 2, 4]}, ge=1)
+        gradient_penalty: float = tunable(0.0, {"log10": [-2, 1]}, ge=0)
+        width: int = Field(256, ge=1, le=65_536)
+        layers: int = Field(3, ge=2, le=32)
+
+    settings: Settings
     optimizers: ClassVar = {"model": ("backbone", "objective"), "discriminator": ("own",)}
 
     def setup(self, task: Task) -> None:
@@ -73,7 +85,7 @@ def swap_content(z: Tensor) -> Tensor:
     return content[torch.randperm(len(z), device=z.device)].detach() * (variance + 1e-5).sqrt() + mean
 
 
-class SagNet(Update):
+class SagNet(Update, name="sagnet"):
     """Nam et al. 2021, as in DomainBed: three updates a step.
 
     The model learns from z in another sample's style; a style head learns the class from z's style alone; and the
@@ -82,6 +94,11 @@ class SagNet(Update):
     The backbone's two updates share one Adam's moments. An Adam of the adversary's own would divide `weight` out again.
     """
 
+    class Settings(Update.Settings):
+        whole_batch = needs_backbone = rewrites_features = True
+        weight: float = tunable(0.1, {"log10": [-2, 1]}, ge=0)
+
+    settings: Settings
     optimizers: ClassVar = {"model": ("backbone", "objective"), "style": ("own",)}
 
     def setup(self, task: Task) -> None:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from mdlt_timm.config.base import tunable
 from mdlt_timm.methods.base import Outputs, Penalty
 
 
@@ -34,15 +35,22 @@ def mmd(z: Tensor) -> Tensor:
     return _mean_squared_distance(kernel.view(m, b, m, b).mean((1, 3)))
 
 
-class CORAL(Penalty):
+class CORAL(Penalty, name="coral"):
     """Sun and Saenko 2016: the mean squared difference of feature means, plus that of unbiased covariances."""
+
+    class Settings(Penalty.Settings):
+        cross_domain, shapes_features, smallest_batch = True, True, 2
+        weight: float = tunable(1.0, {"log10": [-1, 1]}, ge=0)
 
     def forward(self, out: Outputs) -> Tensor:
         return coral(out.batch.by_domain(out.z))
 
 
-class MMD(Penalty):
+class MMD(Penalty, name="mmd"):
     """Li et al. 2018: the biased MMD² under the kernel Σ exp(−g·‖x − y‖²), g = 10⁻³, 10⁻², …, 10³."""
+
+    class Settings(CORAL.Settings):
+        smallest_batch = 1
 
     def forward(self, out: Outputs) -> Tensor:
         return mmd(out.batch.by_domain(out.z))

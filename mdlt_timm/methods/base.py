@@ -13,19 +13,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
+from mdlt_timm.config import plugins
 from mdlt_timm.config.base import PartSettings, PenaltySettings
-from mdlt_timm.config.parts import PARTS
-
-_SETTINGS = {settings.code: settings for by_name in PARTS.values() for settings in by_name.values()}
 
 
 @dataclass(frozen=True)
 class Task:
     counts: Tensor  # [D, C] training images per pair
     width: int  # F for a head, H for every other part
-    balanced: bool = False  # whether classes are drawn uniformly within each domain
+    drawn: Tensor  # [D, C] in proportion to which the sampler draws each domain's classes
 
 
 @dataclass(frozen=True)
@@ -66,16 +65,35 @@ class Pass(Protocol):
         """The sum of `tensor` over all processes."""
 
 
+@dataclass(frozen=True)
+class Features:
+    """Of a split's images, unaugmented."""
+
+    z: Tensor  # [n, F]
+    domains: Tensor  # [n] those with no training image are numbered from D on
+    labels: Tensor  # [n]
+
+
+class Splits(Protocol):
+    """What a fit is handed. A split's features are computed when they are first read."""
+
+    @property
+    def train(self) -> Features: ...
+
+    @property
+    def val(self) -> Features: ...
+
+
 class Part(nn.Module):
     slot: ClassVar[str]
-    Settings: ClassVar[type[PartSettings]] = PartSettings
+    Settings: ClassVar[Any] = PartSettings
+    settings: PartSettings
     counts: Tensor
 
-    def __init_subclass__(cls) -> None:
-        """A shipped part gets its settings here, so that a user's subclass of it inherits them and their traits."""
-        module = cls.__module__.removeprefix(f"{__package__}.")
-        if module not in ("base", "objective"):  # a class derived from a slot's default is no longer that default
-            cls.Settings = _SETTINGS.get(f"{module}:{cls.__name__}", cls.Settings)
+    def __init_subclass__(cls, name: str = "") -> None:
+        """A shipped part gives the `name` that recipes know it by."""
+        if name:
+            plugins.REGISTRY[cls.slot][name] = cls
 
     def __init__(self, settings: Any, task: Task) -> None:
         super().__init__()
@@ -101,7 +119,25 @@ class Part(nn.Module):
         return False
 
 
-class Transform(Part):
+class Sampler(Part, name="natural"):
+    """How often each domain draws each of its classes, for the whole stage. By default, as often as it has them."""
+
+    slot = "sampler"
+
+    def forward(self, counts: Tensor) -> Tensor:
+        """[D, C] → weights [D, C]. An empty pair is never drawn, whatever its weight."""
+        return counts
+
+
+class Balanced(Sampler, name="balanced"):
+    class Settings(Sampler.Settings):
+        undoes_imbalance = True
+
+    def forward(self, counts: Tensor) -> Tensor:
+        return torch.ones_like(counts)
+
+
+class Transform(Part, name="unchanged"):
     slot = "transform"
     outputs: ClassVar[int | None] = None  # set by a pretext task, whose labels are not the classes
 
@@ -110,10 +146,11 @@ class Transform(Part):
         return images, batch
 
 
-class Head(Part):
+class Head(Part, name="linear"):
     """Features → z → logits. By default z is the features, and the classifier one linear layer."""
 
     slot = "head"
+    linear_at_test: ClassVar[bool] = True  # whether `fold` gives a weight and a bias alone
 
     def setup(self, task: Task) -> None:
         self.width = task.width
@@ -134,6 +171,14 @@ class Head(Part):
         """Go on from the head that the stage before selected."""
         self.classifier.load_state_dict(folded)
 
+    @classmethod
+    def embeds(cls) -> bool:
+        return cls.embed is not Head.embed
+
+    @classmethod
+    def can_start_from_linear(cls) -> bool:
+        return cls.start_from is not Head.start_from or (cls.linear_at_test and not cls.embeds())
+
 
 class Loss(Part):
     slot = "loss"
@@ -143,7 +188,7 @@ class Loss(Part):
         """[B]"""
 
 
-class Reducer(Part):
+class Reducer(Part, name="mean"):
     """Within each domain first, then over the domains. By default both are means."""
 
     slot = "reducer"
@@ -159,6 +204,7 @@ class Reducer(Part):
 class Penalty(Part):
     slot = "penalties"
     Settings = PenaltySettings
+    settings: PenaltySettings
 
     def weight(self, step: int) -> float | None:
         """None while the penalty is off."""
@@ -169,7 +215,7 @@ class Penalty(Part):
         """The unweighted term."""
 
 
-class Average(Part):
+class Average(Part, name="live"):
     """Decides which weights are validated and kept. By default, the live ones."""
 
     slot = "average"
@@ -186,3 +232,16 @@ class Average(Part):
     def candidate(self, weights: list[Tensor]) -> list[Tensor] | None:
         """What to validate in place of `weights`, if anything."""
         return None
+
+
+class Fit(Part):
+    """Makes a stage's classifier from cached features at once, with no optimizer: in closed form, or by a solver."""
+
+    slot = "fit"
+
+    @abstractmethod
+    def forward(self, data: Splits, head: dict[str, Tensor]) -> dict[str, Tensor]:
+        """From the folded head of the stage before, empty in the first stage, to a new "weight" and "bias".
+
+        A fit that learns from `data.val` adds "val_logits" [n, C], each row from a fit that did not see it.
+        """

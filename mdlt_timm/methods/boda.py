@@ -1,10 +1,14 @@
 """BoDA: Yang, Wang and Katabi, "On Multi-Domain Long-Tailed Recognition…", ECCV 2022."""
 
+import math
 from collections.abc import Callable, Iterable
+from typing import Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
+from mdlt_timm.config.base import Length, tunable
 from mdlt_timm.methods.base import Outputs, Pass, Penalty, Task
 
 
@@ -107,7 +111,28 @@ def shrunk_variances(squares: Tensor, freedom: Tensor, shrinkage: float) -> Tens
     return torch.where(pool.mean() > 1e-12, relative, 1)
 
 
-class BoDA(Penalty):
+class BoDA(Penalty, name="boda"):
+    class Settings(Penalty.Settings):
+        cross_domain = shapes_features = True
+        weight: float = tunable(0.1, {"log10": [-2, -0.5]}, ge=0)
+        nu: float = tunable(0.5, {"log10": [-0.5, 0]}, ge=0)
+        temperature: float = tunable(1.0, {"log10": [-1, 0.5]}, gt=0)
+        momentum: float = tunable(0.2, {"uniform": [0, 0.4]}, ge=0, lt=1)
+        balanced: bool = True
+        distance: Literal["euclidean", "mahalanobis"] = "euclidean"
+        shrinkage: float = Field(50.0, gt=0)
+        start_step: int | None = Field(None, ge=0)
+        refresh_every: int | None = Field(None, ge=1)
+
+        def follow(self, length: Length) -> dict[str, int]:
+            two_epochs = 10 * math.ceil(2 * length.steps_per_epoch / 10)
+            return {"start_step": length.warm_up, "refresh_every": max(1, min(two_epochs, (length.steps - 1) // 5))}
+
+        def first_step(self) -> int:
+            return max(self.start_step or 0, self.refresh_every or 1)
+
+    settings: Settings
+
     def setup(self, task: Task) -> None:
         given = self.settings.model_dump(include={"nu", "temperature", "momentum", "balanced", "shrinkage"})
         self.loss = BoDALoss(task.counts, task.width, mahalanobis=self.settings.distance == "mahalanobis", **given)
@@ -116,7 +141,7 @@ class BoDA(Penalty):
         return self.loss(out.z, out.batch.domains, out.batch.labels)
 
     def refreshes(self, step: int) -> bool:
-        return step > 0 and step % self.settings.refresh_every == 0
+        return step > 0 and step % (self.settings.refresh_every or 1) == 0
 
     def refresh(self, data: Pass) -> None:
         self.loss.refresh(data, data.total)

@@ -1,25 +1,23 @@
-"""Heads other than one linear layer, and what any head becomes at test time."""
+"""Heads other than one linear layer."""
 
 import math
 
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor, nn
 
+from mdlt_timm.config.base import tunable
 from mdlt_timm.methods.base import Batch, Head, Outputs, Task
 
 
-def classify(folded: dict[str, Tensor], features: Tensor, domains: Tensor) -> Tensor:
-    """Test-time logits [n, C] of a folded head. "context" [C, F], if there, reads the mean of each image's domain."""
-    logits = F.linear(features, folded["weight"], folded["bias"])
-    if "context" in folded:
-        for domain in domains.unique():
-            logits[domains == domain] += folded["context"] @ features[domains == domain].mean(0)
-    return logits
-
-
-class Bottleneck(Head):
+class Bottleneck(Head, name="bottleneck"):
     """SMDG's head: z = Linear(F, 256), logits = Linear(256, C). With nothing between, the two fold into one."""
+
+    class Settings(Head.Settings):
+        width: int = Field(256, ge=1, le=65_536)
+
+    settings: Settings
 
     def setup(self, task: Task) -> None:
         self.width = self.settings.width
@@ -36,13 +34,17 @@ class Bottleneck(Head):
         }
 
 
-class Cosine(Head):
+class Cosine(Head, name="cosine"):
     """logits = scale · cos(z, w_c), with no bias (Gidaris and Komodakis 2018).
 
     Bounded logits cannot outgrow a margin or a logit adjustment by memorising a rare pair. At test time ‖z‖ is replaced
     by its running mean, which changes no prediction and makes the head linear.
     """
 
+    class Settings(Head.Settings):
+        scale: float | None = Field(None, gt=0)  # 8 + 2·ln(classes)
+
+    settings: Settings
     norm: Tensor  # 0 until the first step
 
     def setup(self, task: Task) -> None:
@@ -66,14 +68,20 @@ class Cosine(Head):
         self.classifier.load_state_dict({"weight": F.normalize(folded["weight"])})
 
 
-class MTL(Head):
+class MTL(Head, name="mtl"):
     """Marginal transfer learning (Blanchard et al. 2021): logits = Linear([z, mean z of the image's domain]).
 
     In training that mean is a·batch mean + (1 − a)·stored; at test time it is the mean over the domain's images. The
     public versions overwrite the mean with noise; this one doesn't.
     """
 
+    class Settings(Head.Settings):
+        whole_batch = rewrites_features = True
+        batch_share: float = tunable(0.99, {"choice": [0.5, 0.9, 0.99, 1.0]}, gt=0, le=1)
+
+    settings: Settings
     means: Tensor
+    linear_at_test = False
 
     def setup(self, task: Task) -> None:
         self.width = task.width
@@ -95,12 +103,19 @@ class MTL(Head):
         return {"weight": weight, "context": context, "bias": self.classifier.bias}
 
 
-class RSC(Head):
+class RSC(Head, name="rsc"):
     """Representation self-challenging (Huang et al. 2020, as in DomainBed).
 
     Mutes the features with the largest gradient of the true logit, in the samples whose confidence this lowers most.
     For a linear classifier that gradient is the true class's row of weights, so no backward pass is needed.
     """
+
+    class Settings(Head.Settings):
+        whole_batch = rewrites_features = True
+        feature_share: float = tunable(1 / 3, {"uniform": [0, 0.5]}, ge=0, lt=1)
+        sample_share: float = tunable(1 / 3, {"uniform": [0, 0.5]}, ge=0, le=1)
+
+    settings: Settings
 
     def forward(self, z: Tensor, batch: Batch) -> Tensor:
         with torch.no_grad():

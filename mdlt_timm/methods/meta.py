@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from mdlt_timm.config.base import tunable
 from mdlt_timm.methods.base import Batch, Outputs
 from mdlt_timm.methods.objective import Engine, Update
 from mdlt_timm.methods.transforms import random_cycle
@@ -24,12 +25,19 @@ def _commit(engine: Engine, batch: Batch, outs: list[Outputs]) -> None:
     engine.objective.commit(Outputs(batch, z, logits, losses))
 
 
-class MLDG(Update):
+class MLDG(Update, name="mldg"):
     """Li et al. 2018, first order, as in DomainBed.
 
     For each domain i and the next, j, of a random cycle: G_i is the gradient on i, and G_j that on j after one step of
     a fresh Adam with G_i. The optimizer steps with Σ (G_i + β·G_j) / m.
     """
+
+    class Settings(Update.Settings):
+        cross_domain = domain_by_domain = True
+        needs_optimizer = ("adam", "adamw")  # the inner step is Adam's, and another's rate is no measure of it
+        beta: float = tunable(1.0, {"log10": [-1, 1]}, ge=0)
+
+    settings: Settings
 
     def forward(self, engine: Engine, batch: Batch) -> dict[str, Tensor]:
         parameters, m = _parameters(engine), len(batch.present)
@@ -69,8 +77,14 @@ class MLDG(Update):
                     parameter.sub_((gradient / (gradient.abs() + 1e-8)).nan_to_num_(), alpha=group["lr"])
 
 
-class Fish(Update):
+class Fish(Update, name="fish"):
     """Shi et al. 2022: from w, one optimizer step per domain in order gives w′; then w ← w + meta_lr·(w′ − w)."""
+
+    class Settings(Update.Settings):
+        cross_domain = domain_by_domain = True
+        meta_lr: float = tunable(0.5, {"choice": [0.05, 0.1, 0.5]}, gt=0, le=1)
+
+    settings: Settings
 
     def forward(self, engine: Engine, batch: Batch) -> dict[str, Tensor]:
         parameters = _parameters(engine)

@@ -1,14 +1,12 @@
 """How the parts of a stage make one objective, and the plain way to descend it."""
 
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any, ClassVar, Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mdlt_timm.config import plugins
 from mdlt_timm.config.base import PartSettings
 from mdlt_timm.config.schema import Stage
 from mdlt_timm.errors import UserError
@@ -16,19 +14,24 @@ from mdlt_timm.methods.base import Batch, Head, Loss, Outputs, Part, Penalty, Re
 
 
 def build(settings: PartSettings, task: Task) -> Any:
-    if plugins.is_own(settings.name):
-        return plugins.own_class(settings.name)(settings, task)
-    module, name = settings.code.split(":")
-    return getattr(import_module(f"{__package__}.{module}"), name)(settings, task)
+    return settings._code(settings, task)
 
 
-def _shaped(part: Part, result: Any, shape: tuple[int, ...]) -> Tensor:
+def shaped(part: Part, result: Any, shape: tuple[int, ...]) -> Tensor:
     """A user's part that reduces too early or too late would fail far from its own code, or broadcast."""
     if isinstance(result, Tensor) and result.shape == shape:
         return result
     got = f"shape {list(result.shape)}" if isinstance(result, Tensor) else f"a {type(result).__name__}"
-    wanted = f"one value for each of the {shape[0]} images" if shape else "a tensor of one number, with shape []"
+    wanted = f"one value for each of the {shape[0]} images" if len(shape) == 1 else f"a tensor of shape {list(shape)}"
     raise UserError(f"{type(part).__name__}.forward returned {got}. Return {wanted}.")
+
+
+def class_weights(settings: PartSettings, counts: Tensor) -> Tensor:
+    sampler = build(settings, Task(counts, 0, counts))
+    weights = torch.where(counts > 0, shaped(sampler, sampler(sampler.counts), counts.shape), 0).detach().float()
+    if not (weights.isfinite().all() and weights.min() >= 0 and weights.sum(1).min() > 0):
+        raise UserError(f"{type(sampler).__name__}.forward must give each domain finite weights from 0 up, not all 0.")
+    return weights
 
 
 class Objective(nn.Module):
@@ -36,12 +39,12 @@ class Objective(nn.Module):
 
     def __init__(self, stage: Stage, counts: Tensor, features: int) -> None:
         super().__init__()
-        balanced = stage.sampler == "balanced"
-        self.transform: Transform = build(stage.transform, Task(counts, features, balanced))
+        self.drawn = drawn = class_weights(stage.sampler, counts)
+        self.transform: Transform = build(stage.transform, Task(counts, features, drawn))
         if self.transform.outputs:
-            counts = torch.ones(len(counts), self.transform.outputs)
-        self.head: Head = build(stage.head, Task(counts, features, balanced))
-        self.task = task = Task(counts, self.head.width, balanced)
+            counts = drawn = torch.ones(len(counts), self.transform.outputs)
+        self.head: Head = build(stage.head, Task(counts, features, drawn))
+        self.task = task = Task(counts, self.head.width, drawn)
         self.loss: Loss = build(stage.loss, task)
         self.reducer: Reducer = build(stage.reducer, task)
         self.penalties: dict[str, Penalty] = {name: build(part, task) for name, part in stage.penalties.items()}
@@ -56,21 +59,21 @@ class Objective(nn.Module):
         """`disguise` changes z for the classifier only."""
         z = self.embed(features)
         logits = self.head(disguise(z) if disguise else z, batch)
-        losses = _shaped(self.loss, self.loss(logits, batch.labels, batch.domains), batch.labels.shape)
+        losses = shaped(self.loss, self.loss(logits, batch.labels, batch.domains), batch.labels.shape)
         if batch.blend:
             partner, share = batch.blend
             losses = torch.lerp(self.loss(logits, batch.labels[partner], batch.domains[partner]), losses, share)
         out = Outputs(batch, z, logits, self.reducer.per_domain(losses, batch))
-        total = out.terms["loss"] = _shaped(self.reducer, self.reducer(out.domain_losses, batch), ())
+        total = out.terms["loss"] = shaped(self.reducer, self.reducer(out.domain_losses, batch), ())
         for name, penalty in self.penalties.items():
-            if (weight := penalty.weight(batch.step)) is not None:
-                out.terms[name] = _shaped(penalty, penalty(out), ())
+            if not penalty.settings.is_off() and (weight := penalty.weight(batch.step)) is not None:
+                out.terms[name] = shaped(penalty, penalty(out), ())
                 total = total + weight * out.terms[name]
         out.terms["objective"] = total
         return out
 
     def parts(self) -> list[Part]:
-        return [module for module in self.modules() if isinstance(module, Part)]
+        return [module for module in self.modules() if isinstance(module, Part) and not module.settings.is_off()]
 
     @torch.no_grad()
     def commit(self, out: Outputs) -> None:
@@ -97,7 +100,7 @@ class Engine(Protocol):
         """Step one optimizer and clear all gradients."""
 
 
-class Update(Part):
+class Update(Part, name="plain"):
     """One gradient step on the objective."""
 
     slot = "update"

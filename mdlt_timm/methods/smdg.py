@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from mdlt_timm.config.base import tunable
 from mdlt_timm.methods.base import Outputs, Penalty, Task
 
 
@@ -57,7 +58,14 @@ class SMDGLoss(nn.Module):
         self.seen.index_put_((domains, labels), self.seen.new_ones(()))
 
 
-class SMDG(Penalty):
+class SMDG(Penalty, name="smdg"):
+    class Settings(Penalty.Settings):
+        cross_domain = shapes_features = True
+        weight: float = tunable(0.1, {"log10": [-2, 0]}, ge=0)
+        gamma: float = tunable(0.3, {"uniform": [0.1, 0.9]}, gt=0, le=1)
+
+    settings: Settings
+
     def setup(self, task: Task) -> None:
         domains, classes = task.counts.shape
         self.loss = SMDGLoss(domains, classes, task.width, gamma=self.settings.gamma)

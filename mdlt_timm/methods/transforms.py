@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mdlt_timm.config.base import tunable
 from mdlt_timm.methods.base import Batch, Transform
 
 
@@ -15,11 +16,17 @@ def random_cycle(random: np.random.Generator, count: int) -> list[tuple[int, int
     return list(zip(order, order[1:] + order[:1], strict=True))
 
 
-class Mixup(Transform):
+class Mixup(Transform, name="mixup"):
     """Inter-domain mixup (Yan et al. 2020, as in DomainBed).
 
     x = λ·x_i + (1 − λ)·x_j for each domain i and the next, j, of a random cycle, with a fresh λ ~ Beta(α, α).
     """
+
+    class Settings(Transform.Settings):
+        cross_domain = blends_labels = True
+        alpha: float = tunable(0.2, {"log10": [-1, 1]}, gt=0)
+
+    settings: Settings
 
     def forward(self, images: Tensor, batch: Batch, share: slice) -> tuple[Tensor, Batch]:
         cycle = sorted(random_cycle(batch.random, len(images)))
@@ -31,7 +38,7 @@ class Mixup(Transform):
         return torch.lerp(images[following], images, own.view(-1, 1, 1, 1, 1)), replace(batch, blend=blend)
 
 
-class Rotation(Transform):
+class Rotation(Transform, name="rotation"):
     """Rotation prediction (Gidaris et al. 2018), the pretext task of SSP (Yang and Xu 2020).
 
     Each image is turned by a random multiple of 90°, which becomes its label.

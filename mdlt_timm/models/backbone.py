@@ -12,7 +12,8 @@ from timm.models._hub import load_model_config_from_path
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from mdlt_timm.config.schema import LoRA, Model
+from mdlt_timm.config.resolve import ResolvedModel
+from mdlt_timm.config.schema import LoRA
 from mdlt_timm.errors import UserError, unknown
 from mdlt_timm.models import digits_cnn  # noqa: F401  (registers itself)
 
@@ -71,8 +72,7 @@ class Backbone(nn.Module):
             self.width: int = self.eval()(self.noise).shape[1]
 
     @classmethod
-    def from_settings(cls, settings: Model, classes: int) -> Self:
-        assert settings.image_size
+    def from_settings(cls, settings: ResolvedModel, classes: int) -> Self:
         sized = {"img_size": settings.image_size} if describe(settings.name).get("fixed_input_size") else {}
         model = create(settings.name, pretrained=settings.pretrained, **{**sized, **settings.args}, num_classes=classes)
         with blamed_on(settings.name, f"Try another --image-size than {settings.image_size}, or another model."):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from mdlt_timm.config.recipes import combine
+from mdlt_timm.config.merge import combine, gather
 from mdlt_timm.config.schema import DEMO_DATA
 from mdlt_timm.data.demo import TRAIN as DEMO_COUNTS
 from mdlt_timm.data.shards.manifest import MANIFEST
@@ -17,14 +17,14 @@ from mdlt_timm.sweeps.schema import Sweep
 
 
 @dataclass(frozen=True)
-class Place:
+class Dataset:
     location: str
     domains: list[str]
     fingerprint: str
     name: str
 
 
-def locate(sweep: Sweep, given: Sequence[str], known: Sequence[str]) -> dict[str, Place]:
+def locate(sweep: Sweep, given: Sequence[str], known: Sequence[str]) -> dict[str, Dataset]:
     """Open every data set. Each of `given` is NAME=SHARDS, a folder of shard folders, or the only data set's shards.
 
     `known` holds the names of the whole file, so that the same --data serves with any --only.
@@ -48,7 +48,7 @@ def locate(sweep: Sweep, given: Sequence[str], known: Sequence[str]) -> dict[str
         found = named.get(shards) or (_under(roots[0], shards, len(needed) == 1) if roots else data.location)
         first = next(iter(sweep.methods.values()))
         recipes = [*sweep.recipes, *data.recipes, *first.recipes]
-        locations[name] = found or combine(recipes, {}).get("data", {}).get("location") or ""
+        locations[name] = found or combine(gather(recipes, {})).get("data", {}).get("location") or ""
     absent = [name for name, location in locations.items() if not _may_exist(location)]
     if absent:
         names = list(dict.fromkeys(sweep.data[name].shards or name for name in absent))
@@ -74,9 +74,9 @@ def _may_exist(location: str) -> bool:
     return location == DEMO_DATA or is_url(location) or (bool(location) and Path(location).expanduser().exists())
 
 
-def _open(location: str) -> Place:
+def _open(location: str) -> Dataset:
     if location == DEMO_DATA:
-        return Place(location, sorted(DEMO_COUNTS), location, "demo")
+        return Dataset(location, sorted(DEMO_COUNTS), location, "demo")
     manifest = Shards(location).manifest
     absolute = location if is_url(location) else str(Path(location).expanduser().resolve())
-    return Place(absolute, manifest.domains, manifest.fingerprint, manifest.name)
+    return Dataset(absolute, manifest.domains, manifest.fingerprint, manifest.name)

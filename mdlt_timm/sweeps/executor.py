@@ -12,7 +12,7 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
-from mdlt_timm.config.recipes import MAIN_STAGE
+from mdlt_timm.config.schema import MAIN_STAGE
 from mdlt_timm.runs.folder import RunFolder
 from mdlt_timm.runtime.parallel import end_with_parent
 from mdlt_timm.runtime.progress import say

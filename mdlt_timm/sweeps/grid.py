@@ -11,26 +11,31 @@ from typing import Any
 
 from mdlt_timm.config import plugins
 from mdlt_timm.config.compatibility import check_domains
-from mdlt_timm.config.load import load_config
-from mdlt_timm.config.recipes import MAIN_STAGE, combine, flatten
-from mdlt_timm.config.schema import Config
-from mdlt_timm.errors import UserError, listing, unknown
+from mdlt_timm.config.load import load
+from mdlt_timm.config.merge import combine, command_digest, gather
+from mdlt_timm.config.recipes import flatten
+from mdlt_timm.config.schema import MAIN_STAGE, Config
+from mdlt_timm.data.sources.base import position_of
+from mdlt_timm.errors import UserError, listing
 from mdlt_timm.runtime.files import sha256
 from mdlt_timm.sweeps import search
-from mdlt_timm.sweeps.datasets import Place
-from mdlt_timm.sweeps.schema import Data, Sweep, leaves
+from mdlt_timm.sweeps.datasets import Dataset
+from mdlt_timm.sweeps.schema import Sweep, SweepData, leaves
+from mdlt_timm.training.resume import own_files
 
 # The sweep sets these itself.
 RESERVED = {"seed": "seeds", "name": "methods", "data.location": "--data", "data.holdout": "a data set's holdout"}
+ASKED = "asked-"  # marks a `Trial.digest`. 0.1.0 stored one of the merged settings, which changes with the recipes
 
 
 @dataclass(frozen=True)
-class Setting:
+class Trial:
     """All of a job but its seed and its held-out domains."""
 
-    overrides: dict[str, Any]
-    digest: str
-    stem: str | None  # the digest up to the end of the representation stage
+    fixed: dict[str, Any]
+    drawn: dict[str, Any]
+    digest: str  # of what the sweep asks for, whatever the shipped recipes hold today
+    stem: str | None  # a digest of the settings up to the end of the representation stage
     stops_there: bool
 
 
@@ -40,13 +45,15 @@ class Cell:
     method: str  # its key in the sweep file
     name: str  # with its place in the grid
     data: str
-    location: str
+    dataset: Dataset
     holdout: list[str]
     recipes: list[str]
-    trials: list[Setting]
+    trials: dict[int, Trial]  # by number
 
 
-def expand(sweep: Sweep, places: Mapping[str, Place], flags: Mapping[str, Any], *, whole: bool = True) -> list[Cell]:
+def expand(
+    sweep: Sweep, datasets: Mapping[str, Dataset], flags: Mapping[str, Any], *, whole: bool = True
+) -> list[Cell]:
     """`flags` beat the file. Unless the sweep is `whole`, a key may be meant for a method that was left out."""
     flags = leaves(flags)
     for key in sweep.search.ranges:
@@ -58,7 +65,7 @@ def expand(sweep: Sweep, places: Mapping[str, Place], flags: Mapping[str, Any], 
         for method in sweep.methods:
             if data.methods is None or method in data.methods:
                 try:
-                    cells += _cells(sweep, data_name, method, places[data_name], flags, used)
+                    cells += _cells(sweep, data_name, method, datasets[data_name], flags, used)
                 except UserError as error:
                     raise UserError(f"{method} on {data_name}: {error}") from None
     common = [key for layer in (sweep, *sweep.data.values()) for key in (*layer.set, *layer.grid)]
@@ -71,11 +78,11 @@ def expand(sweep: Sweep, places: Mapping[str, Place], flags: Mapping[str, Any], 
 
 
 def _cells(
-    sweep: Sweep, data_name: str, method_name: str, place: Place, flags: dict[str, Any], used: set[str]
+    sweep: Sweep, data_name: str, method_name: str, dataset: Dataset, flags: dict[str, Any], used: set[str]
 ) -> Iterator[Cell]:
     data, method = sweep.data[data_name], sweep.methods[method_name]
     recipes = [*sweep.recipes, *data.recipes, *method.recipes]
-    stages = combine(recipes, method.set)["stages"]
+    stages = combine(gather(recipes, method.set))["stages"]
 
     def fitting(settings: dict[str, Any]) -> dict[str, Any]:
         kept = {key: value for key, value in settings.items() if _has(stages, key)}
@@ -91,17 +98,17 @@ def _cells(
         raise UserError(f"a sweep sets {key} itself. Use {RESERVED[key]}.")
     if "runtime.push" in fixed:
         raise UserError("every run would replace the last in that repository. Use `mdlt push` on the one you choose.")
-    holdouts = _holdouts(data, place)
+    holdouts = _holdouts(data, dataset)
     for values in itertools.product(*grid.values()):
         point = dict(zip(grid, values, strict=True))
         # Other data is another table, or another point of a curve, for the same method.
         of_method = _label({key: value for key, value in point.items() if not key.startswith("data.")})
         name = f"{method_name} ({of_method})" if of_method else method_name
-        trials = list(_trials(sweep, recipes, fixed | point, max(holdouts, key=len), place, used))
+        trials = dict(_trials(sweep, recipes, fixed | point, max(holdouts, key=len), dataset, used))
         for holdout in holdouts:
             steps = (data_name, method_name, _label(point), holdout and f"without-{'+'.join(holdout)}")
             folder = "/".join(re.sub(r"[^\w.=+,-]+|^\.", "_", step.replace(", ", ",")) for step in steps if step)
-            yield Cell(folder, method_name, name, data_name, place.location, holdout, recipes, trials)
+            yield Cell(folder, method_name, name, data_name, dataset, holdout, recipes, trials)
 
 
 def _has(stages: dict[str, Any], key: str) -> bool:
@@ -123,41 +130,40 @@ def _label(point: dict[str, Any]) -> str:
     return ", ".join(f"{'.'.join(words[key])}={value}" for key, value in shown.items())
 
 
-def _holdouts(data: Data, place: Place) -> list[list[str]]:
+def _holdouts(data: SweepData, dataset: Dataset) -> list[list[str]]:
     if data.holdout == "each":
-        return [[domain] for domain in place.domains]
-    for domain in {domain for holdout in data.holdout for domain in holdout} - {*place.domains}:
-        raise unknown("domain", domain, place.domains)
-    return [sorted(set(holdout)) for holdout in data.holdout] or [[]]
+        return [[domain] for domain in dataset.domains]
+    known = dataset.domains
+    return [sorted({known[position_of("domain", name, known)] for name in each}) for each in data.holdout] or [[]]
 
 
 def _trials(
-    sweep: Sweep, recipes: list[str], fixed: dict[str, Any], holdout: list[str], place: Place, used: set[str]
-) -> Iterator[Setting]:
-    config = load_config(recipes, {**fixed, "data.holdout": holdout})
-    check_domains(config, min(len(place.domains) - len(holdout), config.domains_per_batch))
+    sweep: Sweep, recipes: list[str], fixed: dict[str, Any], holdout: list[str], dataset: Dataset, used: set[str]
+) -> Iterator[tuple[int, Trial]]:
+    """A trial that would repeat an earlier one is left out."""
+    config = load(gather(recipes, {**fixed, "data.holdout": holdout}))
+    check_domains(config, min(len(dataset.domains) - len(holdout), config.domains_per_batch))
     used.update(flatten(config.model_dump()))
-    yield _setting(config, fixed, place)
-    searched = search.ranges(config, recipes, leaves(fixed), sweep.search.ranges) if sweep.search.trials > 1 else {}
-    for trial in range(1, sweep.search.trials if searched else 1):
-        overrides = fixed | search.draw(searched, trial)
-        yield _setting(load_config(recipes, {**overrides, "data.holdout": holdout}), overrides, place)
+    searched = search.ranges(config, gather(recipes, fixed), sweep.search.ranges) if sweep.search.trials > 1 else {}
+    seen = []
+    for number in range(sweep.search.trials):
+        drawn = search.draw(searched, number)
+        config = load(gather(recipes, fixed | drawn | {"data.holdout": holdout}))
+        if config not in seen:
+            seen.append(config)
+            names, parts = list(config.stages), {name: sha256(file) for name, file in own_files(config).items()}
+            asked = command_digest(gather(recipes, fixed | drawn))
+            digest = ASKED + _hash(dataset.fingerprint, parts, asked)
+            shareable = MAIN_STAGE in names and config.init is None
+            stem = _stem(config, names[: names.index(MAIN_STAGE) + 1], dataset) if shareable else None
+            yield number, Trial(fixed, drawn, digest, stem, names[-1] == MAIN_STAGE)
 
 
-def _setting(config: Config, overrides: dict[str, Any], place: Place) -> Setting:
-    names = list(config.stages)
-    shareable = MAIN_STAGE in names and config.init is None
-    stem = _digest(config, names[: names.index(MAIN_STAGE) + 1], place, given_only=False) if shareable else None
-    # Without the defaults, so that a release that adds a setting does not disown the runs of a sweep under way.
-    return Setting(overrides, _digest(config, names, place, given_only=True), stem, names[-1] == MAIN_STAGE)
-
-
-def _digest(config: Config, stages: list[str], place: Place, *, given_only: bool) -> str:
+def _stem(config: Config, stages: list[str], dataset: Dataset) -> str:
     apart: Any = {"name": True, "runtime": True, "seed": True, "data": {"location", "holdout"}}
-    tree = config.model_dump(mode="json", exclude=apart, exclude_unset=given_only)
-    flat = flatten({**tree, "stages": {name: tree["stages"][name] for name in stages}})
-    for key, value in flat.items():
-        if plugins.is_own(value):
-            file, attribute = plugins.split(value)
-            flat[key] = [sha256(file), attribute]
-    return hashlib.sha256(json.dumps([place.fingerprint, stages, flat], sort_keys=True).encode()).hexdigest()[:16]
+    tree = config.model_dump(mode="json", exclude=apart)
+    return _hash(dataset.fingerprint, stages, {**tree, "stages": [tree["stages"][name] for name in stages]})
+
+
+def _hash(*content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,14 +1,14 @@
 """The jobs of a sweep, as far as its folder says they can be known: who searches, who borrows a stage, who is final."""
 
-import json
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mdlt_timm.config.recipes import MAIN_STAGE, dump
+from mdlt_timm.config.recipes import inline
+from mdlt_timm.config.schema import MAIN_STAGE
 from mdlt_timm.runs.folder import RunFolder
-from mdlt_timm.sweeps.grid import Cell, Setting
+from mdlt_timm.sweeps.grid import Cell, Trial
 from mdlt_timm.sweeps.schema import full
 
 
@@ -22,7 +22,7 @@ class Job:
     source: Path | None = None  # the run whose representation stage it takes
 
     @property
-    def setting(self) -> Setting:
+    def setting(self) -> Trial:
         return self.cell.trials[self.trial]
 
     @property
@@ -39,14 +39,19 @@ class Job:
         """The jobs of a wave need only those of earlier waves."""
         return 1 + 2 * self.late + (self.source is not None)
 
+    def settings(self) -> dict[str, Any]:
+        cell, folder = self.cell, self.folder
+        named = {"name": cell.name, **({"data.holdout": cell.holdout} if cell.holdout else {})}
+        # 0.1.0 drew other keys, and a run that it began goes on with the values that it recorded.
+        earlier = folder.config_file.is_file() and "command" not in folder.record()
+        return named | self.setting.fixed | ({} if earlier else self.setting.drawn)
+
     def arguments(self) -> list[str]:
         """Of `mdlt`."""
-        cell = self.cell
-        named = {"name": cell.name, **({"data.holdout": cell.holdout} if cell.holdout else {})}
-        settings = [f"{_short(key)}={_text(value)}" for key, value in (named | self.setting.overrides).items()]
-        places = ["--data", cell.location, "--out", str(self.folder.path), "--seed", str(self.seed)]
+        settings = [f"{_short(key)}={inline(value)}" for key, value in self.settings().items()]
+        places = ["--data", self.cell.dataset.location, "--out", str(self.folder.path), "--seed", str(self.seed)]
         borrowed = ["--init", str(self.source)] if self.source else []
-        return ["train", *cell.recipes, *places, *borrowed, "--set", *settings]
+        return ["train", *self.cell.recipes, *places, *borrowed, "--set", *settings]
 
 
 def _short(key: str) -> str:
@@ -54,15 +59,9 @@ def _short(key: str) -> str:
     return short if full(short) == key else key
 
 
-def _text(value: Any) -> str:
-    """As `--set` reads it back, on one line."""
-    text = dump([value], default_flow_style=True, width=float("inf")).strip()[1:-1]
-    return json.dumps(value, ensure_ascii=False) if "\n" in text else text
-
-
 def first_jobs(cells: list[Cell], seeds: list[int], out: Path) -> list[Job]:
     """Every trial on the first seed, and all seeds where there is nothing to choose. Each row gets one seed first."""
-    jobs = [Job(cell, trial, seeds[0], out) for cell in cells for trial in range(len(cell.trials))]
+    jobs = [Job(cell, trial, seeds[0], out) for cell in cells for trial in cell.trials]
     return _sharing(jobs + [Job(cell, 0, seed, out) for seed in seeds[1:] for cell in cells if len(cell.trials) == 1])
 
 

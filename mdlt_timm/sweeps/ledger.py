@@ -7,10 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from mdlt_timm.config.load import load
+from mdlt_timm.config.merge import gather
 from mdlt_timm.errors import UserError, listing
 from mdlt_timm.runs.discovery import SWEEP_FILE, SWEEP_FORMAT_VERSION
 from mdlt_timm.runtime.files import LOCK, PARTIAL, claim, parsing, versioned, write_json
+from mdlt_timm.sweeps.grid import ASKED
 from mdlt_timm.sweeps.jobs import Job
+from mdlt_timm.training.resume import check_same_run
 
 
 class Ledger:
@@ -26,16 +30,24 @@ class Ledger:
 
     def check(self, jobs: list[Job]) -> None:
         """A finished run is not opened again, so nothing else would notice that it is stale."""
-        changed = [
-            job.path
-            for job in jobs
-            if self.digests.get(job.path, job.setting.digest) != job.setting.digest and job.folder.config_file.is_file()
-        ]
+        changed = [job.path for job in jobs if job.folder.config_file.is_file() and not self._as_begun(job)]
         if changed:
             raise UserError(
                 f"the settings, parts or data of {listing(changed, 2)} have changed since those runs began. "
                 f"Choose another --out, or move their folders out of {self.file.parent}."
             )
+
+    def _as_begun(self, job: Job) -> bool:
+        if (digest := self.digests.get(job.path, job.setting.digest)).startswith(ASKED):
+            return digest == job.setting.digest
+        settings = job.settings() | {"seed": job.seed} | ({"init.run": str(job.source)} if job.source else {})
+        try:
+            check_same_run(
+                job.folder, load(gather(job.cell.recipes, settings), job.folder), job.cell.dataset.fingerprint
+            )
+        except UserError:
+            return False
+        return True
 
     def write(self, first: list[Job], late: list[Job], seeds: list[int], chosen: dict[str, int]) -> None:
         self.check([*first, *late])

@@ -7,8 +7,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from mdlt_timm.config import plugins, recipes
-from mdlt_timm.config.base import Settings
+from mdlt_timm.config.base import Schema
 from mdlt_timm.config.load import checked
+from mdlt_timm.config.schema import MAIN_STAGE
+from mdlt_timm.config.shorthands import SHORTHANDS
 from mdlt_timm.data.shards.streaming.address import is_url, shown
 from mdlt_timm.errors import UserError, unknown
 from mdlt_timm.runtime.files import check_format
@@ -22,7 +24,7 @@ def _listed(value: Any) -> Any:
 
 def full(key: str) -> str:
     """`optimizer.lr` and `stages.representation.optimizer.lr` are one key."""
-    return f"stages.{recipes.MAIN_STAGE}.{key}" if key.partition(".")[0] in recipes.SHORTHANDS else key
+    return f"stages.{MAIN_STAGE}.{key}" if key.partition(".")[0] in SHORTHANDS else key
 
 
 def leaves(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -34,7 +36,7 @@ Names = Annotated[list[str], BeforeValidator(_listed)]
 Exponent = Annotated[float, Field(ge=-30, le=30)]
 
 
-class Range(Settings):
+class Range(Schema):
     log10: tuple[Exponent, Exponent] | None = None
     uniform: tuple[float, float] | None = None
     choice: list[Any] | None = Field(None, min_length=1)
@@ -45,13 +47,19 @@ class Range(Settings):
             raise ValueError("give one of log10, uniform and choice")
         return self
 
+    def holds(self, value: Any) -> bool:
+        if self.choice:
+            return value in self.choice
+        low, high = self.uniform or (10**exponent for exponent in self.log10 or ())
+        return value is not None and low <= value <= high
 
-class Search(Settings):
+
+class Search(Schema):
     trials: int = Field(default=1, ge=1, le=10_000)  # the first is the recipe as it stands
     ranges: dict[str, Range | None] = Field(default_factory=dict)
 
 
-class Layer(Settings):
+class Additions(Schema):
     """What the whole sweep, a data set or a method adds to its jobs."""
 
     recipes: Names = Field(default_factory=list)
@@ -59,7 +67,7 @@ class Layer(Settings):
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
 
 
-class Data(Layer):
+class SweepData(Additions):
     shards: str | None = None  # the name by which --data finds them; by default the data set's own
     location: str | None = None
     holdout: Literal["each"] | Annotated[list[Names], BeforeValidator(_listed)] = Field(
@@ -68,10 +76,10 @@ class Data(Layer):
     methods: Names | None = None  # only these
 
 
-class Sweep(Layer):
+class Sweep(Additions):
     format_version: int = FORMAT_VERSION
-    methods: dict[str, Layer] = Field(min_length=1)
-    data: dict[str, Data] = Field(default_factory=lambda: {"data": Data()}, min_length=1)
+    methods: dict[str, Additions] = Field(min_length=1)
+    data: dict[str, SweepData] = Field(default_factory=lambda: {"data": SweepData()}, min_length=1)
     seeds: list[Annotated[int, Field(ge=0)]] = Field([0], min_length=1)
     search: Search = Field(default_factory=Search)
 
@@ -79,7 +87,7 @@ class Sweep(Layer):
     @classmethod
     def _named_methods(cls, given: Any) -> Any:
         if isinstance(given, dict):
-            return {name: layer or {} for name, layer in given.items()}
+            return {name: entry or {} for name, entry in given.items()}
         words = [item if isinstance(item, list) else str(item).split() for item in _listed(given)]
         return _by_name([("+".join(Path(str(word)).stem for word in each), {"recipes": each}) for each in words])
 
@@ -102,20 +110,9 @@ def _by_name(entries: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(entries)
 
 
-def find(sweep: str) -> Path:
-    shipped = recipes.shipped(["sweeps"])
-    if Path(sweep).is_file():
-        return Path(sweep).resolve()
-    if sweep.endswith((".yaml", ".yml")):
-        raise UserError(f"the sweep file {sweep} does not exist. `mdlt recipes` lists the shipped ones.")
-    if sweep.casefold() not in shipped:
-        raise unknown("sweep", sweep, shipped)
-    return shipped[sweep.casefold()]
-
-
 def load_sweep(name: str, *, seeds: int | None = None, trials: int | None = None) -> Sweep:
     """With every key spelled in full, and every path anchored at the file."""
-    file = find(name)
+    file = recipes.find(name, kinds=["sweeps"])
     tree = recipes.read(file)
     check_format(str(file), tree.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
     sweep = checked(Sweep, tree if seeds is None else {**tree, "seeds": seeds})
@@ -125,8 +122,8 @@ def load_sweep(name: str, *, seeds: int | None = None, trials: int | None = None
     sweep.search.ranges = {full(key): value for key, value in sweep.search.ranges.items()}
     for name, method in sweep.methods.items():
         method.recipes = method.recipes or [name]
-    for layer in (sweep, *sweep.methods.values(), *sweep.data.values()):
-        _anchor(layer, file.parent)
+    for entry in (sweep, *sweep.methods.values(), *sweep.data.values()):
+        _anchor(entry, file.parent)
     for data in sweep.data.values():
         if data.location and not is_url(data.location):
             data.location = str(file.parent / Path(data.location).expanduser())
@@ -135,16 +132,16 @@ def load_sweep(name: str, *, seeds: int | None = None, trials: int | None = None
     return sweep
 
 
-def _anchor(layer: Layer, folder: Path) -> None:
+def _anchor(entry: Additions, folder: Path) -> None:
     def anchored(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: anchored(item) for key, item in value.items()}
         return str(folder / value) if plugins.is_own(value) else value
 
     shipped = recipes.shipped()
-    layer.recipes = [x if x.casefold() in shipped else str(recipes.find(x, folder)) for x in layer.recipes]
-    layer.set = leaves(anchored(layer.set))
-    layer.grid = {full(key): [anchored(value) for value in values] for key, values in layer.grid.items()}
+    entry.recipes = [x if x.casefold() in shipped else str(recipes.find(x, folder)) for x in entry.recipes]
+    entry.set = leaves(anchored(entry.set))
+    entry.grid = {full(key): [anchored(value) for value in values] for key, values in entry.grid.items()}
 
 
 def narrow(sweep: Sweep, only: Sequence[str]) -> None:

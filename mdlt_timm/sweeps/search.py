@@ -1,34 +1,34 @@
 """Random settings, from the ranges that stand beside the defaults."""
 
 import random
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pydantic import BaseModel
 
 from mdlt_timm.config.load import checked
-from mdlt_timm.config.recipes import MAIN_STAGE, find, flatten, layers_of
-from mdlt_timm.config.schema import Config
+from mdlt_timm.config.merge import Layer, Rank, in_order
+from mdlt_timm.config.recipes import flatten
+from mdlt_timm.config.schema import MAIN_STAGE, Config
 from mdlt_timm.sweeps.schema import Range
 
 
-def ranges(
-    config: Config, recipes: Sequence[str], fixed: Iterable[str], asked: Mapping[str, Range | None]
-) -> dict[str, Range]:
+def ranges(config: Config, layers: Sequence[Layer], asked: Mapping[str, Range | None]) -> dict[str, Range]:
     """What a job's search draws: the representation stage's ranges, and those `asked` for settings that it has.
 
-    What a method pins makes it that method (DA's ν = 0), so only an asked range draws it. Nothing draws `fixed`.
+    Nothing draws what `set`, a grid or a flag gives. Only an asked range draws what a user's file pins, or what a
+    shipped method pins outside the usual range, which makes it that method (DA's ν = 0).
     """
     stage, prefix = config.stages.get(MAIN_STAGE), f"stages.{MAIN_STAGE}."
     owners = [("optimizer", stage.optimizer), *stage.parts()] if stage else []
     found = dict(_declared(stage, prefix)) if stage else {}
     for key, settings in owners:
         found |= _declared(settings, f"{prefix}{key}.")
-    layers = [layer for recipe in recipes for layer in layers_of(find(recipe))]
-    pinned = {key for layer in layers if layer.rank == "pinned" for key in flatten(layer.tree)}
     present = flatten(config.model_dump())
-    chosen = {key: x for key, x in found.items() if key not in pinned} | {k: asked[k] for k in asked if k in present}
-    return {key: chosen_range for key, chosen_range in chosen.items() if chosen_range and key not in fixed}
+    pins = {key: layer for layer in in_order(layers) if layer.rank >= Rank.pinned for key in flatten(layer.tree)}
+    usual = {key: x for key, x in found.items() if key not in pins or (pins[key].shipped and x.holds(present[key]))}
+    chosen = usual | {key: x for key, x in asked.items() if key in present}
+    return {key: x for key, x in chosen.items() if x and not (key in pins and pins[key].rank == Rank.flags)}
 
 
 def _declared(settings: BaseModel, prefix: str) -> Iterator[tuple[str, Range]]:

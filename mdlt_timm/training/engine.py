@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mdlt_timm.config.schema import Stage
+from mdlt_timm.config.resolve import ResolvedStage
 from mdlt_timm.methods.base import Average, Batch, Part
 from mdlt_timm.methods.objective import Objective, Update, build
 from mdlt_timm.runtime import rng
@@ -28,7 +28,7 @@ class Engine:
 
     def __init__(
         self,
-        stage: Stage,
+        stage: ResolvedStage,
         counts: Tensor,
         width: int,
         distributed: Distributed,
@@ -36,7 +36,6 @@ class Engine:
         model: nn.Module | None,
         network: Callable[[Tensor], Tensor] | None,
     ) -> None:
-        assert stage.steps
         self.distributed, self.key, self.network = distributed, key, network
         reseed(distributed.device, key, "start")
         self.objective = Objective(stage, counts, width)
@@ -55,6 +54,7 @@ class Engine:
             for name, owners in self.update.optimizers.items()
         }
         self.schedules = [optimizers.create_schedule(o, stage.schedule, stage.steps) for o in self.optimizers.values()]
+        self.backbone_weights = {id(weight) for group in groups["backbone"] for weight in group["params"]}
         self.outside_ddp = list(self.parts.parameters())
         self.weights: list[Tensor] = list(self.objective.head.parameters())
         self.statistics: list[Tensor] = []  # BatchNorm's, where they aren't frozen
@@ -63,6 +63,12 @@ class Engine:
             self.statistics = [b for layer in moving for n, b in layer.named_buffers(recurse=False) if "running" in n]
             self.weights += [parameter for parameter in model.parameters() if parameter.requires_grad] + self.statistics
         self.average.start(self.weights)
+
+    def learning_rate(self) -> float:
+        """The backbone's, in its fastest layer; the head's where the backbone is frozen."""
+        groups = [group for optimizer in self.optimizers.values() for group in optimizer.param_groups]
+        backbone = [group for group in groups if id(group["params"][0]) in self.backbone_weights]
+        return max(group["lr"] for group in backbone or groups[:1])
 
     def refreshing(self, step: int) -> list[Part]:
         """The parts that want a pass over the data before this step."""

@@ -1,15 +1,40 @@
-"""The files of a finished run: predictions, the model, and results.json."""
+"""The files of a finished run: predictions, the model, the analyses and results.json."""
 
+import shutil
 from typing import Any
 
+from mdlt_timm.evaluation import analysis
 from mdlt_timm.evaluation.scoring import Scored
 from mdlt_timm.models.export import export
 from mdlt_timm.runs.folder import FORMAT_VERSION, RunFolder
-from mdlt_timm.runtime.files import atomic, write_csv
+from mdlt_timm.runtime.files import atomic, flush, write_csv, write_json
+from mdlt_timm.training.resume import record_time
 from mdlt_timm.training.state import TrainState
 
 
-def gather_results(state: TrainState, test: Scored) -> dict[str, Any]:
+def write(state: TrainState, folder: RunFolder) -> None:
+    subset, timed, report = state.subset, state.logger.timed, state.config.runtime.report
+    test = state.score("test", state.head)
+    results = _results(state, test)
+    if report:
+        with timed("analysis"):
+            rows = analysis.sample_rows(subset)
+            sample = state.extractor.features("analysis", rows).cpu().numpy()
+    if not state.distributed.is_main:
+        return
+    with timed("export"):
+        _write_predictions(state, folder, test)
+        _write_model(state, folder)
+    if report:
+        with timed("analysis"):
+            tested = state.features["test"].cpu().numpy()
+            results["analysis"] = analysis.write_analysis(folder, subset, rows, sample, test, tested)
+    state.checkpoints.wait()
+    record_time(folder, state.logger.seconds)
+    _finish(folder, results)
+
+
+def _results(state: TrainState, test: Scored) -> dict[str, Any]:
     config, manifest = state.config, state.subset.shards.manifest
     stages = [stage for stage in state.finished if stage["val"]]  # a pretext stage has no accuracy
     return {
@@ -36,7 +61,7 @@ def gather_results(state: TrainState, test: Scored) -> dict[str, Any]:
     }
 
 
-def write_predictions(state: TrainState, folder: RunFolder, test: Scored) -> None:
+def _write_predictions(state: TrainState, folder: RunFolder, test: Scored) -> None:
     shards = state.subset.shards
     domains, classes = shards.manifest.domains, shards.manifest.classes
     columns = shards.paths(test.rows), test.domains, test.labels, test.predictions, test.confidences.tolist()
@@ -45,7 +70,7 @@ def write_predictions(state: TrainState, folder: RunFolder, test: Scored) -> Non
         write_csv(file, [("path", "domain", "label", "prediction", "confidence"), *sorted(rows)])
 
 
-def write_model(state: TrainState, folder: RunFolder) -> None:
+def _write_model(state: TrainState, folder: RunFolder) -> None:
     data, manifest = state.config.data, state.subset.shards.manifest
     about = {
         "classes": manifest.classes,
@@ -58,3 +83,14 @@ def write_model(state: TrainState, folder: RunFolder) -> None:
         "held_out": [manifest.domains.index(name) for name in data.holdout],
     }
     export(state.extractor.network.backbone, state.head, folder.model, about)
+
+
+def _finish(folder: RunFolder, results: dict[str, Any]) -> None:
+    """results.json marks the run as finished, so it may reach the disk only after all that it vouches for."""
+    written = (folder.checkpoints, folder.model, folder.analysis)
+    for file in (folder.metrics_file, *(file for inside in written for file in inside.rglob("*"))):
+        if file.is_file():
+            flush(file)
+            if file.suffix == ".safetensors":  # written for their owner alone, whatever the umask
+                shutil.copymode(folder.config_file, file)
+    write_json(folder.results_file, results)

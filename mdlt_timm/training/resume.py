@@ -3,7 +3,7 @@
 import platform
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -14,32 +14,36 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from mdlt_timm.config import plugins
+from mdlt_timm.config.merge import is_setting
 from mdlt_timm.config.recipes import dump
+from mdlt_timm.config.resolve import Resolved
 from mdlt_timm.config.schema import DEMO_DATA, Config
+from mdlt_timm.data.shards.manifest import MANIFEST
 from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.errors import UserError, listing
 from mdlt_timm.runs.folder import FORMAT_VERSION, RunFolder
 from mdlt_timm.runtime.distributed import Distributed
-from mdlt_timm.runtime.files import LOCK, PARTIAL, atomic, claim, flush, sha256, write_json, write_text
+from mdlt_timm.runtime.files import LOCK, PARTIAL, atomic, claim, sha256, write_json, write_text
 from mdlt_timm.training.checkpoints import checksum
 
 PACKAGES = ("mdlt-timm", "torch", "timm", "accelerate", "numpy", "pillow")
-IGNORED = ("format_version", "data.location", "init.run")  # where things lie is not configuration
 
 
-def hold(folder: RunFolder, config: Config) -> AbstractContextManager[None]:
+def take(stack: ExitStack, folder: RunFolder, config: Config, shards: Shards) -> None:
+    """Lock the folder until the run ends, if it is empty or holds the same run."""
+
     def foreign(present: set[str]) -> set[str]:
         if {folder.record_file.name, folder.config_file.name} <= present:
-            folder.record()
-            if config.data.location == DEMO_DATA != folder.config()["data"]["location"]:
-                raise UserError(f"{folder.path} holds a run on other data. Choose another --out.")
             return set()
         # All that a launch can leave which was killed before it had written config.yaml.
         early = (folder.record_file, folder.parts, *([folder.shards] if config.data.location == DEMO_DATA else []))
         ours = {LOCK, *(path.name for path in early), *(name for name in present if name.endswith(PARTIAL))}
         return present - ours if LOCK in present else present
 
-    return claim(folder.path, foreign, "is not a run, and holds {}. Choose a new or empty --out.")
+    stack.enter_context(claim(folder.path, foreign, "is not a run, and holds {}. Choose a new or empty --out."))
+    check_same_run(folder, config, shards.manifest.fingerprint)
+    if config.data.location == DEMO_DATA and not (folder.shards / MANIFEST).is_file():  # for `evaluate`
+        shutil.copytree(shards.store.location, folder.shards, dirs_exist_ok=True)
 
 
 def own_files(config: Config) -> dict[str, Path]:
@@ -51,23 +55,25 @@ def own_files(config: Config) -> dict[str, Path]:
     return files
 
 
-def as_saved(config: Config, shards: Shards) -> dict[str, Any]:
+def as_saved(config: Config, location: str | None = None) -> dict[str, Any]:
     """What config.yaml holds. Without `runtime`, repeating a run never sends anything anywhere unasked."""
+
+    def copied(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: copied(item) for key, item in value.items()}
+        return f"parts/{plugins.short(value)}" if plugins.is_own(value) else value
+
     saved = config.model_dump(mode="json", exclude={"runtime"})
     if config.data.location != DEMO_DATA:
-        saved["data"]["location"] = shards.store.location
-    for stage in saved["stages"].values():
-        for part in (*stage.values(), *stage["penalties"].values()):
-            if isinstance(part, dict) and plugins.is_own(part.get("name")):
-                file, name = plugins.split(part["name"])
-                part["name"] = f"parts/{file.name}:{name}"
-    return saved
+        saved["data"]["location"] = location
+    return saved | {"stages": copied(saved["stages"])}
 
 
-def differences(folder: RunFolder, config: Config, shards: Shards, keys: Iterable[str] | None = None) -> list[str]:
+def differences(folder: RunFolder, config: Config, keys: Iterable[str] | None = None) -> list[str]:
     """Where the configuration of the run in `folder` is not `config`, under these top-level keys or all."""
-    there, here = _with_defaults(folder.config(), config), as_saved(config, shards)
-    return [change for key in keys or here for change in _changes(key, there.get(key), here[key])]
+    there, here = _with_defaults(folder.config(), config), as_saved(config)
+    open_is_any = not isinstance(config, Resolved)
+    return [change for key in keys or here for change in _changes(key, there.get(key), here[key], open_is_any)]
 
 
 def _with_defaults(saved: Any, settings: Any) -> Any:
@@ -83,48 +89,51 @@ def _with_defaults(saved: Any, settings: Any) -> Any:
     return defaults | {key: _with_defaults(value, dict(settings).get(key)) for key, value in saved.items()}
 
 
-def _changes(key: str, there: Any, here: Any) -> Iterator[str]:
+def _changes(key: str, there: Any, here: Any, open_is_any: bool) -> Iterator[str]:
     if key == "stages" and list(there) != list(here):
         yield f"the stages are {listing(there)} there and {listing(here)} here"
     elif isinstance(there, dict) and isinstance(here, dict):
         for inner in there | here:
-            yield from _changes(f"{key}.{inner}", there.get(inner), here.get(inner))
-    elif there != here and key not in IGNORED:
+            yield from _changes(f"{key}.{inner}", there.get(inner), here.get(inner), open_is_any)
+    elif there != here and is_setting(key) and not (open_is_any and here is None):
         there, here = ("unset" if x is None else "set" if isinstance(x, dict) else x for x in (there, here))
         yield f"{key} is {there} there and {here} here"
 
 
-def identity(config: Config, shards: Shards) -> dict[str, Any]:
+def identity(config: Config, fingerprint: str) -> dict[str, Any]:
     """The content behind the configuration's paths."""
     source = RunFolder(Path(config.init.run)).stage_model(config.init.stage) if config.init else None
     return {
-        "data_fingerprint": shards.manifest.fingerprint,
+        "data_fingerprint": fingerprint,
         "parts": {name: sha256(file) for name, file in own_files(config).items()},
         "init": checksum(source) if source and source.is_file() else None,
     }
 
 
-def check_same_run(folder: RunFolder, config: Config, shards: Shards) -> None:
+def check_same_run(folder: RunFolder, config: Config, fingerprint: str) -> None:
     if not folder.config_file.is_file():
         return
-    record, ours = folder.record(), identity(config, shards)
+    record, ours = folder.record(), identity(config, fingerprint)
     mend = "Choose another --out."
-    if record["data_fingerprint"] != ours["data_fingerprint"]:
+    if record["data_fingerprint"] != fingerprint != DEMO_DATA:  # a sweep knows the demo's data by its name alone
         prints = f"{record['data_fingerprint'][:12]}, not {ours['data_fingerprint'][:12]}"
         raise UserError(f"{folder.path} holds a run on other data (fingerprint {prints}). {mend}")
-    if changed := differences(folder, config, shards):
-        raise UserError(f"{folder.path} holds a run with another configuration: {listing(changed, 3)}. {mend}")
+    if changed := differences(folder, config):
+        raise UserError(
+            f"{folder.path} holds a run with another configuration: {listing(changed, 3)}. "
+            f"Choose another --out, or give {folder.config_file} as the recipe to go on with that run."
+        )
     if edited := [name for name, digest in ours["parts"].items() if record["parts"].get(name) != digest]:
         raise UserError(f"{listing(edited)} has changed since the run in {folder.path} began. {mend}")
     if ours["init"] and ours["init"] != record["init"]:
         raise UserError(f"{folder.path} holds a run that started from another model than this --init. {mend}")
 
 
-def begin(folder: RunFolder, config: Config, shards: Shards, distributed: Distributed) -> None:
+def begin(folder: RunFolder, config: Config, shards: Shards, distributed: Distributed, command: str) -> None:
     """Record one more launch of the run. config.yaml comes last: until it is there, nothing has begun."""
     started = folder.config_file.is_file()
-    record = {"format_version": FORMAT_VERSION, "seed": config.seed, **identity(config, shards), "launches": []}
-    record = folder.record() if started else record
+    record = {"format_version": FORMAT_VERSION, "seed": config.seed, "command": command, "launches": []}
+    record = folder.record() if started else record | identity(config, shards.manifest.fingerprint)
     gpu = distributed.device.type == "cuda"
     launch = {
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -145,7 +154,7 @@ def begin(folder: RunFolder, config: Config, shards: Shards, distributed: Distri
             with atomic(folder.parts / name) as scratch:
                 shutil.copyfile(file, scratch)
     # The same configuration each time, but with today's paths and any key that the schema has gained.
-    write_text(folder.config_file, dump(as_saved(config, shards)))
+    write_text(folder.config_file, dump(as_saved(config, shards.store.location)))
     for leftover in [*folder.checkpoints.glob("*"), *folder.model.rglob("*")]:
         if leftover.name.endswith(PARTIAL) or leftover.name.startswith(".tmp"):  # ours, and safetensors' own
             leftover.unlink()
@@ -155,14 +164,3 @@ def record_time(folder: RunFolder, seconds: dict[str, float]) -> None:
     record = folder.record()
     record["launches"][-1]["seconds"] = {phase: round(spent, 3) for phase, spent in seconds.items()}
     write_json(folder.record_file, record)
-
-
-def finish(folder: RunFolder, results: dict[str, Any]) -> None:
-    """results.json marks the run as finished, so it may reach the disk only after all that it vouches for."""
-    written = (folder.checkpoints, folder.model, folder.analysis)
-    for file in (folder.metrics_file, *(file for inside in written for file in inside.rglob("*"))):
-        if file.is_file():
-            flush(file)
-            if file.suffix == ".safetensors":  # written for their owner alone, whatever the umask
-                shutil.copymode(folder.config_file, file)
-    write_json(folder.results_file, results)

@@ -1,63 +1,120 @@
-"""Before any long work: complete the configuration from the data and the backbone, and refuse what cannot work."""
+"""Before any long work: open the data, resolve the configuration, refuse what cannot work, and build the model."""
 
+import io
+import sys
 from collections.abc import Iterator
+from contextlib import ExitStack, closing, redirect_stderr
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import torch
 from timm.layers import PatchEmbed
 
-from mdlt_timm.config.resolve import follow_data
-from mdlt_timm.config.schema import Config
+from mdlt_timm.config.compatibility import check_processes
+from mdlt_timm.config.resolve import Resolved, resolve
+from mdlt_timm.config.schema import DEMO_DATA, Config
+from mdlt_timm.data.demo import prepare_demo
 from mdlt_timm.data.loading.loader import Decoder, Request
 from mdlt_timm.data.loading.sampler import BatchSampler
 from mdlt_timm.data.loading.subset import Subset
 from mdlt_timm.data.shards.reader import Shards
+from mdlt_timm.data.sources.base import position_of
 from mdlt_timm.errors import UserError, listing
 from mdlt_timm.models.backbone import Backbone, describe
-from mdlt_timm.models.extractor import Network
+from mdlt_timm.models.extractor import FeatureExtractor, Network
 from mdlt_timm.runs.folder import RunFolder
 from mdlt_timm.runtime import rng
 from mdlt_timm.runtime.distributed import Distributed
-from mdlt_timm.training import checkpoints
+from mdlt_timm.runtime.faults import Signals
+from mdlt_timm.training import checkpoints, resume
 from mdlt_timm.training.engine import reseed
+from mdlt_timm.training.logger import Logger
 from mdlt_timm.training.optimizers import check_optimizer
-from mdlt_timm.training.resume import differences
+from mdlt_timm.training.state import TrainState
 
 LARGEST_DEFAULT_SIZE = 224  # DINOv2's own 518 would cost five times as much
 STATISTICS_PIXELS = 64 * 224 * 224
 
 
-def complete(config: Config, shards: Shards, distributed: Distributed) -> Subset:
-    subset = Subset(shards, config.data, config.seed)
-    subset.require("train", "val", "test")
+def open_data(stack: ExitStack, config: Config, distributed: Distributed) -> Shards:
+    location, runtime = config.data.location, config.runtime
+    if location is None:
+        raise UserError("no data was given. Add --data SHARDS, a folder made by `mdlt prepare` or its URL.")
+    if location == DEMO_DATA:  # each process draws its own copy, which takes a second
+        location = stack.enter_context(TemporaryDirectory())
+        with redirect_stderr(sys.stderr if distributed.is_main else io.StringIO()):
+            prepare_demo(Path(location))
+    return Shards(location, runtime.cache_dir, runtime.cache_gb)
+
+
+def resolve_for(config: Config, shards: Shards, distributed: Distributed) -> tuple[Resolved, Subset]:
+    """The configuration for this data, backbone and device, and the images that it takes."""
     manifest, model = shards.manifest, config.model
+    check_processes(config, distributed.count)
+    holdout = sorted({manifest.domains[position_of("domain", name, manifest.domains)] for name in config.data.holdout})
+    data = config.data.model_copy(update={"holdout": holdout})
+    subset = Subset(shards, data, config.seed)
+    subset.require("train", "val", "test")
     if len(manifest.classes) < 2:
         raise UserError(
             f"the data has one class, {manifest.classes[0]!r}. Prepare folders of <domain>/<class>/<image>."
         )
-    config.data.holdout = sorted(set(config.data.holdout))
-    config.precision = distributed.precision  # type: ignore[assignment]
     native = describe(model.name)["input_size"][-1]
-    model.image_size = model.image_size or (native if native <= 256 else LARGEST_DEFAULT_SIZE)
-    if manifest.reduced and model.image_size > manifest.size:
+    size = model.image_size or (native if native <= 256 else LARGEST_DEFAULT_SIZE)
+    if manifest.reduced and size > manifest.size:
         raise UserError(
-            f"images were reduced to {manifest.size} pixels, and would have to be blown up to {model.image_size}. "
-            f"Lower --image-size, or prepare the data again with --size {model.image_size}."
+            f"images were reduced to {manifest.size} pixels, and would have to be blown up to {size}. "
+            f"Lower --image-size, or prepare the data again with --size {size}."
         )
     for stage in config.stages.values():
         check_optimizer(stage.optimizer)
-        if model.compile == "graphs" and stage.update.name != "plain":
+        if model.compile == "graphs" and "update" in stage.chosen():
             raise UserError(
                 f"{stage.update.name} holds gradients across forward passes, which a CUDA graph would overwrite. "
                 "Set model.compile to kernels."
             )
-    follow_data(config, subset.counts.sum(1)[subset.training_domains].tolist(), len(subset.val))
-    return subset
+    sizes = subset.counts.sum(1)[subset.training_domains].tolist()
+    return resolve(config, sizes, len(subset.val), size, data=data, precision=distributed.precision), subset
 
 
-def build_network(config: Config, subset: Subset, distributed: Distributed) -> Network:
+def start(
+    stack: ExitStack,
+    folder: RunFolder,
+    config: Resolved,
+    subset: Subset,
+    distributed: Distributed,
+    signals: Signals,
+    command: str,
+) -> TrainState:
+    """The run as its newest checkpoint left it, or as `init` lends it, or at its beginning."""
+    shards, store = subset.shards, stack.enter_context(closing(checkpoints.Checkpoints(folder.checkpoints)))
+    newest = distributed.on_main(store.newest)
+    saved = checkpoints.load(newest) if newest else borrowed_model(config, shards) if config.init else {}
+    network = build_network(config, subset, distributed)
+    extractor = stack.enter_context(closing(FeatureExtractor(network, shards, config.runtime, lambda: signals.stop)))
+    distributed.on_main(lambda: resume.begin(folder, config, shards, distributed, command))
+    logger = Logger(folder, saved.get("records", []), distributed.is_main)
+    state = TrainState(config, subset, extractor, distributed, store, logger, signals)
+    if distributed.is_main:
+        stack.callback(resume.record_time, folder, logger.seconds)
+    if saved:
+        state.restore(saved)
+    domains = len(subset.training_domains)
+    sizes = f"{len(subset.train)} training images in {domains} domain{'s' * (domains > 1)}"
+    hardware = f"{distributed.count} × {distributed.device.type}, {distributed.precision}"
+    distributed.say(f"{config.name}: {config.model.name} at {config.model.image_size} px, {sizes}, {hardware}")
+    for doubt in doubts(config, network.backbone):
+        distributed.say(f"Warning: {doubt}")
+    if newest:
+        stage = min(len(state.finished) + 1, len(config.stages))
+        step = f" at step {state.interrupted['place']['step']}" if state.interrupted else ""
+        distributed.say(f"continuing from {newest.name}, in stage {stage}{step}")
+    return state
+
+
+def build_network(config: Resolved, subset: Subset, distributed: Distributed) -> Network:
     classes = len(subset.shards.manifest.classes)
     reseed(distributed.device, config.seed, "backbone")
     backbone = Backbone.from_settings(config.model, classes)
@@ -91,9 +148,7 @@ def _sample(config: Config, subset: Subset, network: Network) -> torch.Tensor:
     """One large training batch, the same on every process."""
     size, key = network.backbone.image_size, rng.key(config.seed, "statistics")
     each = max(2, min(256, STATISTICS_PIXELS // size**2) // min(8, len(subset.training_domains)))
-    rows = BatchSampler(subset.shards, subset.train, key=key, batch_size=each, domains_per_batch=8, balanced=False)(
-        0
-    ).ravel()
+    rows = BatchSampler(subset.shards, subset.train, key=key, batch_size=each, domains_per_batch=8)(0).ravel()
     keys = rng.derive(key, np.arange(len(rows)))
     return network.input(Decoder(subset.shards, size, config.augment)(Request(rows, keys)), keys)
 
@@ -107,7 +162,7 @@ def borrowed_model(config: Config, shards: Shards) -> dict[str, Any]:
             f"{source.path} was trained on other data. To start from its weights, use --model local-dir:{source.model}."
         )
     shaping = ("seed", "batch_size", "domains_per_batch", "data", "model", "augment")
-    if changed := differences(source, config, shards, shaping):
+    if changed := resume.differences(source, config, shaping):
         raise UserError(
             f"{source.path} was trained otherwise: {listing(changed, 3)}. Leave those settings as it had them."
         )

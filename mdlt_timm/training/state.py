@@ -1,14 +1,19 @@
 """What the stages of a run share."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
-from mdlt_timm.config.schema import Config
+from mdlt_timm.config.resolve import Resolved
 from mdlt_timm.data.loading.subset import Subset
 from mdlt_timm.evaluation.scoring import Scored, score
 from mdlt_timm.models.extractor import FeatureExtractor
+from mdlt_timm.models.head import classify
+from mdlt_timm.runtime.distributed import Distributed
 from mdlt_timm.runtime.faults import Signals
 from mdlt_timm.training.checkpoints import Checkpoints
 from mdlt_timm.training.logger import Logger
@@ -18,41 +23,68 @@ Tensors = dict[str, Tensor]
 
 @dataclass
 class TrainState:
-    config: Config
+    config: Resolved
     subset: Subset
     extractor: FeatureExtractor
+    distributed: Distributed
     checkpoints: Checkpoints
     logger: Logger
     signals: Signals
     # The finished stages as results.json lists them, and the folded head that the last of them selected.
     finished: list[dict[str, Any]] = field(default_factory=list)
     head: Tensors = field(default_factory=dict)
+    interrupted: dict[str, Any] | None = None  # the stage that a checkpoint left running, until its loop takes it
     # By split, for the backbone as it stands. Whoever changes its weights clears this.
     features: Tensors = field(default_factory=dict)
 
-    def score(self, split: str, head: Tensors) -> Scored:
-        rows = getattr(self.subset, split)
+    @property
+    def counts(self) -> Tensor:
+        """N as methods see it: of the training domains alone."""
+        return torch.from_numpy(self.subset.counts[self.subset.training_domains])
+
+    def features_of(self, split: str, rows: np.ndarray) -> Tensor:
+        if split not in self.features:
+            self.features[split] = self.extractor.features(split.partition(",")[0], rows, keep=split == "val")
+        return self.features[split]
+
+    def score(self, split: str, head: Tensors, logits: Tensor | None = None) -> Scored:
+        """`logits` stand in for those of a head that has learnt from this split."""
+        subset, rows = self.subset, getattr(self.subset, split)
         with self.logger.timed("validation" if split == "val" else split):
-            if split not in self.features:
-                self.features[split] = self.extractor.features(split, rows, keep=split == "val")
-            return score(
-                head, self.features[split], self.subset.shards, rows, self.subset.counts, self.config.data.shots
-            )
+            if logits is None:
+                logits = classify(head, self.features_of(split, rows), subset.shards.domain[rows])
+            return score(logits, subset.shards, rows, subset.counts, self.config.data.shots)
+
+    def stamp(self, stage: str, step: int) -> dict[str, Any]:
+        before = sum(self.config.stages[done["name"]].steps for done in self.finished)
+        return {"stage": stage, "step": step, "run_step": before + step}
+
+    def log_validation(self, stage: str, step: int, scored: Scored) -> None:
+        self.logger.metrics({**self.stamp(stage, step), "val": scored.metrics, "val_loss": scored.loss})
+        self.distributed.say(f"{stage}: step {step}, validation {scored.metrics['mean']:.1f}%")
 
     def load_backbone(self, weights: Tensors) -> None:
         self.extractor.network.backbone.load_state_dict(weights)
         self.features.clear()
 
-    def model(self) -> dict[str, Any]:
-        """Between stages: the selected model, and how it came about."""
-        return {"backbone": self.extractor.network.backbone.state_dict(), "head": self.head, "finished": self.finished}
+    def restore(self, saved: dict[str, Any]) -> None:
+        self.load_backbone(saved["backbone"])
+        self.head, self.finished, self.interrupted = saved["head"], saved["finished"], saved.get("stage")
 
-    def restore(self, model: dict[str, Any]) -> None:
-        self.load_backbone(model["backbone"])
-        self.head, self.finished = model["head"], model["finished"]
+    def finish_stage(self, name: str, selected: dict[str, Any], file: Path) -> None:
+        """Test the model that the stage selected, and keep it in `file`."""
+        test = self.score("test", self.head).metrics if selected["val"] else None
+        self.finished.append({"name": name, **selected, "test": test})
+        if self.distributed.is_main:
+            self.checkpoints.save(self._model(), file)
+        self.save(None)
 
     def save(self, stage: dict[str, Any] | None) -> None:
         """`stage` is the state of the running stage, if any."""
-        if self.extractor.distributed.is_main:
+        if self.distributed.is_main:
             with self.logger.timed("checkpoints"):
-                self.checkpoints.save({**self.model(), "records": self.logger.records, "stage": stage})
+                self.checkpoints.save({**self._model(), "stage": stage})
+
+    def _model(self) -> dict[str, Any]:
+        backbone = self.extractor.network.backbone.state_dict()
+        return {"backbone": backbone, "head": self.head, "finished": self.finished, "records": self.logger.records}

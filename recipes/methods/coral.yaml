@@ -2,4 +2,4 @@
 #   mdlt train coral --data SHARDS --out RUN
 stages:
   representation:
-    penalties: {coral: {}}
+    penalties: {coral: {weight: 1}}

@@ -1,5 +1,6 @@
 # The ablation of BoDA with neither balanced distances nor calibration.
 #   mdlt train da --data SHARDS --out RUN
+# Accuracy on PACS-LT's development split (ResNet-18, 64 pixels, 301 steps): 55.6. See docs/results.md.
 extends: boda-r
 stages:
   representation:

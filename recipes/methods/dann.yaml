@@ -2,5 +2,5 @@
 #   mdlt train dann --data SHARDS --out RUN
 stages:
   representation:
-    update: dann
+    update: {name: dann, conditional: false}
     optimizer: {betas: [0.5, 0.9]}

@@ -2,4 +2,4 @@
 #   mdlt train reweight --data SHARDS --out RUN
 stages:
   representation:
-    reducer: reweight
+    reducer: {name: reweight, power: 1}

@@ -3,10 +3,12 @@
 import re
 
 from mdlt_timm.config.load import load_config
-from mdlt_timm.config.parts import PARTS, SLOTS
-from mdlt_timm.config.recipes import MAIN_STAGE, flatten, shipped
+from mdlt_timm.config.plugins import shipped_parts
+from mdlt_timm.config.recipes import flatten, shipped
+from mdlt_timm.config.schema import MAIN_STAGE, SLOTS
 from tests.launching import ROOT
 
+PARTS = shipped_parts()
 RECIPES, METHODS = ((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("recipes.md", "methods.md"))
 
 
@@ -18,7 +20,9 @@ def test_every_key_and_part_is_listed():
 
 
 def test_every_protocol_and_every_setting_of_a_part_is_described():
-    settings = {key for slot in PARTS.values() for part in slot.values() for key in part.model_fields} - {"name"}
+    settings = {key for slot in PARTS.values() for part in slot.values() for key in part.Settings.model_fields} - {
+        "name"
+    }
     names = sorted({*settings, *shipped(["benchmarks"])} - {"demo"})
     assert [name for name in names if not re.search(rf"[`.]{name}`", METHODS)] == []
 

@@ -1,4 +1,4 @@
-"""A mistake in a recipe ends in one line that names it, before torch is even imported."""
+"""A mistake in a recipe ends in one line that names it."""
 
 import subprocess
 import sys
@@ -8,14 +8,24 @@ import yaml
 
 from mdlt_timm.config.compatibility import check_processes
 from mdlt_timm.config.load import load_config
-from mdlt_timm.config.recipes import SHORTHANDS, flatten
+from mdlt_timm.config.recipes import flatten
+from mdlt_timm.config.shorthands import SHORTHANDS
 from mdlt_timm.errors import UserError
 
 COMMANDS = {
     "bodda": "unknown recipe 'bodda'. Did you mean 'boda'?",
     "absent.yaml": "absent.yaml does not exist",
     "pacs-mlt dinov2-small": "names no method",
-    "focal ldam": "a later recipe replaces focal's loss",
+    "focal ldam": "focal and ldam clash at stages.representation.loss.name: focal against ldam",
+    "dann fish": "clash at stages.representation.update.name: dann against fish",
+    "smdg best": "clash at stages.representation.head.name: bottleneck against cosine",
+    "best crt": "clash at stages.classifier: the stage of best against the stage of crt",
+    "boda best": "clash at stages.classifier: the stage of crt against the stage of best",
+    "boda boda-m": "clash at stages.representation.penalties.boda.distance",
+    "smdg sqrt-reweight": "clash at stages.representation.reducer.power",
+    "erm resnet18 resnet50": "clash at model.name",
+    "erm pacs-mlt smdg-paper": "pacs-mlt and smdg-paper clash at",
+    "erm digits-mlt domainnet-mlt": "clash at batch_size: 64 against 32",
     "erm domainbed": "--holdout DOMAIN",
     "erm --set batchsize=4": "Did you mean 'batch_size'?",
     "erm --set step=4": "Did you mean 'steps'?",
@@ -57,7 +67,7 @@ COMMANDS = {
     "mixup coral": "which coral needs unmixed",
     "mixup cbloss": "which cbloss needs unmixed",
     "mixup fish": "which fish needs unmixed",
-    "erm --set transform=rotation": "the last stage predicts rotations",
+    "erm --set transform=rotation": "the last stage predicts rotation",
     "ssp --set stages.pretraining.loss=ldam": "no classes to count",
     "ssp --set stages.pretraining.average=ema": "ema would go unused",
     "ssp --set stages.pretraining.keep_head=true": "no classifier to keep",
@@ -156,7 +166,7 @@ def test_a_value_of_any_type_at_any_key_loads_or_is_refused_in_one_line(tmp_path
     assert refused
 
 
-def test_help_recipes_and_recipe_errors_never_import_torch(tmp_path):
+def test_help_recipes_and_a_mistyped_name_never_import_torch(tmp_path):
     script = """
 import sys
 from mdlt_timm.cli import main
@@ -168,7 +178,7 @@ def status(*arguments):
         return stop.code
 
 assert status("--help") == status("train", "--help") == status("recipes") == status("recipes", "boda") == 0
-assert status("train", "bodda", "--out", "run") == status("train", "boda", "mldg", "--out", "run") == 1
+assert status("train", "bodda", "--out", "run") == status("train", "focal", "--out", "run", "--set", "x") == 1
 assert "torch" not in sys.modules
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)

@@ -2,16 +2,14 @@
 
 import pytest
 
-from mdlt_timm.config.load import load_config
-from mdlt_timm.config.recipes import MAIN_STAGE, shipped
-from mdlt_timm.config.resolve import follow_data
+from mdlt_timm.config.recipes import shipped
+from mdlt_timm.config.schema import MAIN_STAGE
 from mdlt_timm.errors import UserError
 from tests import tiny
 
 
-def followed(*recipes, sizes=(2000, 1500, 3000), val=500, **overrides):
-    config = load_config(recipes, {"data.holdout": ["a"], **overrides})
-    follow_data(config, sizes, val)
+def followed(*recipes, **overrides):
+    config = tiny.resolved(*recipes, **{"data.holdout": ["a"], **overrides})
     return config, config.stages[MAIN_STAGE]
 
 

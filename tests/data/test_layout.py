@@ -51,7 +51,8 @@ def test_shards_are_shuffled_within_and_against_the_source(shards):
 @pytest.mark.parametrize("ratio", [0, 0.5])
 def test_reads_stay_in_a_moving_window(shards, balanced, ratio):
     rows = np.flatnonzero(thin(shards.domain, shards.label, ratio=ratio, classes=3, seed=0))
-    order = BatchSampler(shards, rows, key=3, batch_size=24, domains_per_batch=8, balanced=balanced)
+    weights = shards.counts(rows) > 0 if balanced else None
+    order = BatchSampler(shards, rows, key=3, batch_size=24, domains_per_batch=8, weights=weights)
     batches = np.stack([shards.shard[order(step)] for step in range(200)])
     for domain in range(2):
         ring, seen = ring_of(shards, domain), set()
@@ -66,7 +67,8 @@ def test_reads_stay_in_a_moving_window(shards, balanced, ratio):
 
 
 def test_class_balanced_sampling_is_even_over_every_300_steps(shards):
-    order = BatchSampler(shards, shards.rows("train"), key=5, batch_size=24, domains_per_batch=8, balanced=True)
+    rows = shards.rows("train")
+    order = BatchSampler(shards, rows, key=5, batch_size=24, domains_per_batch=8, weights=shards.counts(rows) > 0)
     per_step = np.stack([shards.counts(order(step).ravel()) for step in range(900)])
     expected = (COUNTS > 0) * 300 * 24 / (COUNTS > 0).sum(1, keepdims=True)
     for start in range(0, 601, 50):

@@ -47,7 +47,9 @@ def wait_for(condition):
 
 
 def training_order(shards, balanced):
-    return BatchSampler(shards, shards.rows("train"), key=0, batch_size=40, domains_per_batch=8, balanced=balanced)
+    rows = shards.rows("train")
+    weights = shards.counts(rows) > 0 if balanced else None
+    return BatchSampler(shards, rows, key=0, batch_size=40, domains_per_batch=8, weights=weights)
 
 
 @pytest.mark.parametrize(("balanced", "ahead"), [(False, 0), (True, 0), (True, 30)])

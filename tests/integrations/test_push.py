@@ -50,7 +50,7 @@ def stop_at(monkeypatch, stage, step):
 
     def step_then_stop(self, *batch):
         original(self, *batch)
-        self.state.signals.stop |= (self.name, self.place.step) == (stage, step)
+        self.state.signals.stop |= (self.name, self.position.step) == (stage, step)
 
     monkeypatch.setattr(StageLoop, "step", step_then_stop)
 

@@ -12,12 +12,13 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import mdlt_timm
-from mdlt_timm.config.parts import PARTS
-from mdlt_timm.config.recipes import combine, shipped
+from mdlt_timm.config.merge import combine, gather
+from mdlt_timm.config.plugins import shipped_parts
+from mdlt_timm.config.recipes import shipped
 from tests.methods.toy import Data, Toy
 
 METHODS = list(shipped(["methods"]))
-STAGES = [(method, stage) for method in METHODS for stage in combine([method], {})["stages"]]
+STAGES = [(method, stage) for method in METHODS for stage in combine(gather([method], {}))["stages"]]
 
 
 def identical():
@@ -101,11 +102,9 @@ def test_a_step_reads_no_value_back(method, stage):
 
 
 def test_the_training_code_names_no_method():
-    everyday = {"best", "mean", "linear", "plain", "live", "unchanged"}
-    names = {*METHODS, *(name for slot in PARTS.values() for name in slot)} - everyday
+    everyday = {"best", "mean", "linear", "plain", "live", "unchanged", "natural"}
+    names = {*METHODS, *(name for slot in shipped_parts().values() for name in slot)} - everyday
     for file in (Path(mdlt_timm.__file__).parent / "training").glob("*.py"):
-        if file.name == "analysis.py":  # runs after training, and computes BoDA's bound for the model of any method
-            continue
         tree = ast.parse(file.read_bytes())
         prose = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}
         fields = [value for node in ast.walk(tree) if id(node) not in prose for _, value in ast.iter_fields(node)]

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from mdlt_timm.methods.alignment import coral, mmd
-from mdlt_timm.methods.heads import classify
+from mdlt_timm.models.head import classify
 from tests.methods.toy import Data, Toy
 
 
@@ -72,7 +72,7 @@ def test_mtl_reads_the_mean_of_its_domains_images_at_test_time():
     toy = Toy("mtl")
     z, domains = toy.backbone(toy.data.inputs), toy.data.domains
     means = torch.stack([z[domains == domain].mean(0) for domain in domains])
-    assert_close(classify(toy.head.fold(), z, domains), toy.head.classifier(torch.cat([z, means], 1)))
+    assert_close(classify(toy.head.fold(), z, domains.numpy()), toy.head.classifier(torch.cat([z, means], 1)))
 
 
 def test_rsc_mutes_the_most_telling_features_where_that_hurts_most():
@@ -89,7 +89,7 @@ def test_rsc_mutes_the_most_telling_features_where_that_hurts_most():
     assert_close(ours, theirs)
     assert_close(torch.autograd.grad(ours, z), torch.autograd.grad(theirs, z))
     assert ours > F.cross_entropy(classifier(z), batch.labels)
-    assert_close(classify(toy.head.fold(), z, batch.domains), classifier(z))
+    assert_close(classify(toy.head.fold(), z, batch.domains.numpy()), classifier(z))
 
 
 @pytest.mark.parametrize("sampler", ["natural", "balanced"])
@@ -154,7 +154,7 @@ def test_a_cosine_head_trains_on_angles_and_folds_without_changing_a_prediction(
     rows = toy.data.draw(5).flatten()
     z, weights = toy.backbone(toy.data.inputs[rows]), toy.head.classifier.weight
     logits = (8 + 2 * math.log(4)) * F.cosine_similarity(z[:, None], weights, dim=2)
-    folded = classify(toy.head.fold(), z, toy.data.domains[rows])
+    folded = classify(toy.head.fold(), z, toy.data.domains[rows].numpy())
     assert torch.equal(folded.argmax(1), logits.argmax(1))
     assert_close(folded, logits * z.norm(dim=1, keepdim=True) / norm)
     assert toy.step(5)["loss"] == pytest.approx(F.cross_entropy(logits, toy.data.labels[rows]).item(), abs=1e-5)

@@ -8,7 +8,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from mdlt_timm import SMDGLoss
-from mdlt_timm.methods.heads import classify
+from mdlt_timm.models.head import classify
 from tests.methods.toy import Data, Toy
 
 
@@ -59,7 +59,7 @@ def test_the_recipe_trains_as_a_naive_loop_does():
         objective.backward()
         optimizer.step()
         assert toy.step(step)["objective"] == pytest.approx(objective.item(), abs=1e-4)
-    folded = classify(toy.head.fold(), toy.backbone(data.inputs), data.domains)
+    folded = classify(toy.head.fold(), toy.backbone(data.inputs), data.domains.numpy())
     assert_close(folded, model(data.inputs), atol=1e-3, rtol=0)
 
 

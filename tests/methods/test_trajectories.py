@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 
-from mdlt_timm.methods.heads import classify
+from mdlt_timm.models.head import classify
 from tests.methods.toy import Data, Toy
 
 # The recorded method: its recipe, and the part that its settings and its "penalty" belong to.
@@ -56,5 +56,5 @@ def test_trajectory(recorded, method):
         assert ("boda" in terms) == ("boda" in wanted)
 
     probe = recorded["probe_rows"]
-    logits = classify(toy.head.fold(), toy.backbone(data.inputs[probe]), data.domains[probe])
+    logits = classify(toy.head.fold(), toy.backbone(data.inputs[probe]), data.domains[probe].numpy())
     torch.testing.assert_close(logits, torch.tensor(expected["final_probe_logits"]), atol=1e-3, rtol=0)

@@ -6,12 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mdlt_timm.config.load import load_config
-from mdlt_timm.config.resolve import follow_data
 from mdlt_timm.methods.base import Batch
 from mdlt_timm.runtime import rng
 from mdlt_timm.runtime.distributed import Distributed
 from mdlt_timm.training.engine import Engine, reseed
+from tests import tiny
 
 # A pair with one image, empty pairs, and a class that only one domain has.
 COUNTS = [[30, 9, 3, 1], [2, 6, 14, 0], [8, 0, 8, 0]]
@@ -52,8 +51,8 @@ class Toy:
 
     def __init__(self, *recipes, data=None, settings=None, stage="representation", width=8):
         self.data = data = data or Data.random()
-        config = load_config(recipes, {"steps": 20, f"stages.{stage}.optimizer.lr": 0.02, **(settings or {})})
-        follow_data(config, data.counts.sum(1).tolist(), 1)
+        settings = {"steps": 20, f"stages.{stage}.optimizer.lr": 0.02, **(settings or {})}
+        config = tiny.resolved(*recipes, sizes=data.counts.sum(1).tolist(), val=1, **settings)
         self.stage = config.stages[stage]
         torch.manual_seed(0)
         self.backbone = nn.Sequential(nn.Flatten(), nn.Linear(data.inputs[0].numel(), width), nn.Tanh())

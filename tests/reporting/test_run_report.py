@@ -13,6 +13,7 @@ from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.errors import UserError
 from mdlt_timm.evaluation import analysis
 from mdlt_timm.evaluation.scoring import score
+from mdlt_timm.models.head import classify
 from mdlt_timm.reporting.run.page import write_run_report
 from mdlt_timm.runs.arrays import load_arrays, thumbnail_file
 from mdlt_timm.runs.folder import RunFolder
@@ -43,7 +44,13 @@ def analyse(folder, location, embed=corners, **data):
     rows, features = analysis.sample_rows(subset), embed(shards, subset.test)
     classes = len(manifest.classes)
     head = {"weight": torch.eye(classes, features.shape[1]), "bias": torch.zeros(classes)}
-    test = score(head, torch.from_numpy(features), shards, subset.test, subset.counts, data.shots)
+    test = score(
+        classify(head, torch.from_numpy(features), shards.domain[subset.test]),
+        shards,
+        subset.test,
+        subset.counts,
+        data.shots,
+    )
     numbers = analysis.write_analysis(folder, subset, rows, embed(shards, rows), test, features)
     results = folder.results()
     results |= {"analysis": numbers, "test": test.metrics}

@@ -7,7 +7,7 @@ import yaml
 from mdlt_timm.cli import main, train
 from mdlt_timm.config.load import load_config
 from mdlt_timm.config.recipes import shipped
-from mdlt_timm.sweeps.datasets import Place
+from mdlt_timm.sweeps.datasets import Dataset
 from mdlt_timm.sweeps.grid import expand
 from mdlt_timm.sweeps.jobs import first_jobs
 from mdlt_timm.sweeps.schema import load_sweep
@@ -54,13 +54,32 @@ def stage(config):
 def test_every_shipped_sweep_expands_into_valid_configurations(name, tmp_path):
     assert shipped(["sweeps"])[name].read_text().startswith("# ")
     sweep = load_sweep(name, trials=2)
-    cells = expand(sweep, {key: Place("shards", [*"abc"], x.shards or key, key) for key, x in sweep.data.items()}, {})
+    cells = expand(sweep, {key: Dataset("shards", [*"abc"], x.shards or key, key) for key, x in sweep.data.items()}, {})
     jobs = first_jobs(cells, sweep.seeds, tmp_path)
     assert {cell.method for cell in cells} == sweep.methods.keys()
     assert {cell.data for cell in cells} == sweep.data.keys()
     assert len({job.path for job in jobs}) == len(jobs)
     # No two rows are the same experiment under different names.
-    assert len({(cell.trials[0].digest, *cell.holdout) for cell in cells}) == len(cells)
+    assert len({experiment(cell) for cell in cells}) == len(cells)
+
+
+def experiment(cell):
+    config = load_config(cell.recipes, {**cell.trials[0].fixed, "data.holdout": cell.holdout, "name": ""})
+    return cell.dataset.fingerprint, config.model_dump_json()
+
+
+def test_a_search_over_best_varies_its_learning_rate_and_no_trial_repeats(configs):
+    trials = list(configs({"methods": "best", "search": {"trials": 6}}).values())
+    assert len({stage(x).optimizer.lr for x in trials}) == len({stage(x).loss.tau for x in trials}) == 6
+
+
+def test_a_search_with_few_choices_makes_each_trial_once(configs):
+    search = {"trials": 12, "ranges": {"optimizer.lr": None, "optimizer.weight_decay": None}}
+    assert sorted(stage(x).dropout for x in configs({"methods": "erm", "search": search}).values()) == [0, 0.1, 0.5]
+
+
+def test_a_held_out_domain_may_be_typed_in_another_case(configs):
+    assert list(configs({"methods": "erm", "data": {"a": {"holdout": "Day"}}})) == ["a/erm/without-day/seed-0"]
 
 
 def test_jobs_are_the_product_of_methods_data_holdouts_and_seeds(configs, tiny_shards, tmp_path):

@@ -10,6 +10,9 @@ import pytest
 import torch
 import yaml
 
+from mdlt_timm.config import merge
+from mdlt_timm.config.load import load_config
+from mdlt_timm.config.recipes import read
 from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.runs.folder import RunFolder
 from mdlt_timm.runtime.files import exclusive, write_json
@@ -90,6 +93,30 @@ def test_a_run_and_its_data_may_move_and_each_launch_is_recorded(runs, stopped, 
 )
 def test_another_configuration_is_refused_by_name(recipe, change, named, stopped, tiny_shards, refused):
     assert named in refused(stopped, *command(tiny_shards, stopped, recipe, **change))
+
+
+def test_a_run_continues_as_it_recorded_when_a_shipped_recipe_changes(runs, stopped, tiny_shards, monkeypatch):
+    def revised(file):
+        tree = read(file)
+        return {**tree, "dropout": 0.5, "loss": "focal"} if file.stem == "boda-r" else tree
+
+    monkeypatch.setattr(merge, "read", revised)
+    assert load_config(["boda"]).stages["representation"].dropout == 0.5
+    tiny.train("boda", data=tiny_shards, out=stopped)
+    assert_same_run(stopped, runs / "whole")
+
+
+def test_a_flag_that_is_left_out_is_another_configuration(stopped, tiny_shards, refused):
+    arguments = [word for word in command(tiny_shards, stopped) if not word.startswith("--set=optimizer.lr")]
+    assert "optimizer.lr is 0.001 there and 5e-05 here" in refused(stopped, *arguments)
+
+
+def test_a_folder_gets_no_code_run_that_the_command_does_not_name(stopped, tiny_shards, refused):
+    config = RunFolder(stopped).config()
+    config["stages"]["classifier"]["loss"] = {"name": "planted.py:Loss"}
+    (stopped / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+    (stopped / "planted.py").write_text("raise SystemExit(99)")
+    assert "loss.name is planted.py:Loss there" in refused(stopped, *command(tiny_shards, stopped))
 
 
 def test_other_data_is_refused(stopped, other_shards, refused):

@@ -45,11 +45,11 @@ def steps(monkeypatch):
     return seen
 
 
-def test_each_stage_selects_its_first_best_validation(tiny_run):
+def test_each_stage_selects_its_last_best_validation(tiny_run):
     folder = RunFolder(tiny_run)
     for stage in folder.results()["stages"]:
         validations = [r for r in folder.metrics() if r["stage"] == stage["name"] and "val" in r]
-        best = max(validations, key=lambda record: record["val"]["mean"])
+        best = max(reversed(validations), key=lambda record: record["val"]["mean"])
         assert len(validations) > 1
         assert (stage["step"], stage["val"]) == (best["step"], best["val"])
 
@@ -188,3 +188,12 @@ def test_140_domains_train_with_defaults_at_the_batch_size_of_eight(tmp_path, st
 
 def _tail(size):
     return enumerate([size - size // 4 - 1, size // 4, 1])
+
+
+def test_the_logged_rate_is_the_backbones(tiny_shards, tmp_path):
+    vit = {"model__name": "test_vit", "model__image_size": 32, "optimizer__no_batchnorm_scale": 0.15, "steps": 1}
+    for rate in (1e-9, 1e-2):
+        tiny.train("erm", data=tiny_shards, out=tmp_path / str(rate), optimizer__lr=rate, **vit)
+    start, end = (load_file(tmp_path / str(rate) / "model/model.safetensors") for rate in (1e-9, 1e-2))
+    moved = (end["blocks.5.mlp.fc1.weight"] - start["blocks.5.mlp.fc1.weight"]).abs().max()  # Adam's first step
+    assert RunFolder(tmp_path / "0.01").metrics()[0]["lr"] == pytest.approx(float(moved), rel=0.01)

@@ -32,9 +32,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     torch.set_num_threads(1)
     with prepared(args) as folder:
         shards, settings = Shards(str(folder)), Augment()
-        sampler = BatchSampler(
-            shards, shards.rows("train"), key=0, batch_size=BATCH_SIZE, domains_per_batch=8, balanced=False
-        )
+        sampler = BatchSampler(shards, shards.rows("train"), key=0, batch_size=BATCH_SIZE, domains_per_batch=8)
         decode, count = Decoder(shards, args.image_size, settings), BATCHES * sampler(0).size
         files: Any = ConcatDataset(read_splits(args.source, args.split_file, args.image_size)["train"])
         theirs = DataLoader(files, BATCH_SIZE, sampler=RandomSampler(files, True, count))

@@ -48,7 +48,7 @@ def _measure(location: str) -> dict[str, float]:
 
     imported, started, ready = peak(), time.perf_counter(), []
     subset = Subset(shards := Shards(location), Data(), 0)
-    sampler = BatchSampler(shards, subset.train, key=0, batch_size=32, domains_per_batch=8, balanced=False)
+    sampler = BatchSampler(shards, subset.train, key=0, batch_size=32, domains_per_batch=8)
     for step in range(20):
         rows = sampler(step).ravel()
         Decoder(shards, 224, Augment())(Request(rows, rng.derive(step, rows)))

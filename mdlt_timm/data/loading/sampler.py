@@ -15,8 +15,16 @@ class BatchSampler:
     """
 
     def __init__(
-        self, shards: Shards, rows: np.ndarray, *, key: int, batch_size: int, domains_per_batch: int, balanced: bool
+        self,
+        shards: Shards,
+        rows: np.ndarray,
+        *,
+        key: int,
+        batch_size: int,
+        domains_per_batch: int,
+        weights: np.ndarray | None = None,
     ) -> None:
+        """`weights` says how often each domain that has rows draws each class; by default, as often as it has it."""
         manifest, counts = shards.manifest, shards.counts(rows)
         self.key, self.batch_size = key, batch_size
         self.domains = np.flatnonzero(counts.sum(1))
@@ -24,7 +32,7 @@ class BatchSampler:
         self.rows = rows[np.lexsort((rows, shards.label[rows], shards.domain[rows]))]
         self.counts = counts[self.domains]
         self.first = (self.counts.cumsum() - self.counts.ravel()).reshape(self.counts.shape)
-        self.class_edges = ((self.counts > 0) if balanced else self.counts).cumsum(1)
+        self.class_edges = (self.counts if weights is None else weights).cumsum(1, dtype=np.float64)
 
         sizes = self.counts.sum(1)
         self.weight = np.sqrt(sizes)

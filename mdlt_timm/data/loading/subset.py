@@ -6,7 +6,7 @@ from mdlt_timm.config.schema import Data
 from mdlt_timm.data.imbalance import thin
 from mdlt_timm.data.shards.manifest import Split
 from mdlt_timm.data.shards.reader import Shards
-from mdlt_timm.errors import UserError, unknown
+from mdlt_timm.errors import UserError
 from mdlt_timm.runtime import rng
 
 
@@ -14,9 +14,6 @@ class Subset:
     def __init__(self, shards: Shards, data: Data, seed: int) -> None:
         self.shards = shards
         names = shards.manifest.domains
-        for name in data.holdout:
-            if name not in names:
-                raise unknown("domain", name, names)
         held = np.isin(shards.domain, [names.index(name) for name in data.holdout])
         self.train, self.val, self.test = (
             rows[~held[rows]] for rows in (shards.rows("train"), shards.rows("val"), shards.rows("test"))
@@ -32,9 +29,9 @@ class Subset:
         # By row, a training image's number for its random draws. Unlike the row, it ignores held-out images.
         self.place = np.full(len(shards.domain), -1)
         self.place[self.train[np.argsort(shards.domain[self.train], kind="stable")]] = np.arange(len(self.train))
-        # Methods know only the domains that they train on, numbered from 0.
+        # Methods number the domains that they train on from 0, and any others after them.
         self.training_domains = np.flatnonzero(self.counts.sum(1))
-        self.method_domain = np.cumsum(self.counts.sum(1) > 0) - 1
+        self.method_domain = np.argsort(np.argsort(self.counts.sum(1) == 0, kind="stable"))
 
     def _resplit(self, rows: np.ndarray, share: float, seed: int) -> None:
         to_val = np.zeros(len(rows), dtype=bool)
@@ -43,6 +40,13 @@ class Subset:
             random = np.random.default_rng(rng.key(seed, "resplit", self.shards.manifest.domains[domain]))
             to_val[random.permutation(inside)[: int(share * len(inside))]] = True
         self.train, self.val = rows[~to_val], rows[to_val]
+
+    def capped(self, most: int) -> np.ndarray:
+        """At most so many training rows, ascending. The largest pairs give way first."""
+        pair = self.shards.domain[self.train] * self.counts.shape[1] + self.shards.label[self.train]
+        order = np.argsort(pair, kind="stable")  # shards are shuffled, so a pair's first rows are a fair sample
+        rank = np.arange(len(order)) - np.searchsorted(pair[order], pair[order])
+        return np.sort(self.train[order[np.argsort(rank, kind="stable")[:most]]])
 
     def require(self, *splits: Split) -> None:
         for split in splits:

@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from mdlt_timm.config.recipes import MAIN_STAGE, flatten
+from mdlt_timm.config.recipes import flatten
+from mdlt_timm.config.schema import MAIN_STAGE
 from mdlt_timm.errors import UserError, listing
 from mdlt_timm.runs.discovery import FoundRun
 from mdlt_timm.runs.folder import RunFolder
