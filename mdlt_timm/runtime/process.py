@@ -5,6 +5,7 @@ import os
 import random
 import warnings
 from contextlib import ExitStack, suppress
+from typing import Any
 
 owned = False
 
@@ -31,7 +32,7 @@ def restore_on_exit(stack: ExitStack) -> None:
     stack.callback(torch.set_rng_state, torch.get_rng_state())
     stack.callback(torch.set_num_threads, torch.get_num_threads())
     stack.callback(torch.set_default_dtype, torch.get_default_dtype())
-    cudnn = torch.backends.cudnn
+    cudnn: Any = torch.backends.cudnn
     flags = [(cudnn.conv, "fp32_precision"), (cudnn.rnn, "fp32_precision"), (cudnn, "allow_tf32"), (cudnn, "benchmark")]
     for owner, flag in flags:
         with suppress(RuntimeError):  # `allow_tf32` cannot be read where the two newer flags contradict it

@@ -8,7 +8,7 @@ from tests import tiny
 
 
 def test_a_compiled_run_gives_the_eager_result(tiny_shards, tmp_path, monkeypatch):
-    """Traced and differentiated as for inductor, whose C++ takes a minute to compile. test_gpu.py runs inductor."""
+    """Traced and differentiated as for inductor, whose C++ needs over a minute. test_gpu.py runs inductor."""
     graphs, calls, compile_ = [], [], torch.compile
 
     def backend(graph, inputs):

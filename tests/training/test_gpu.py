@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from mdlt_timm.config.recipes import shipped
+from mdlt_timm.models.backbone import Backbone
 from mdlt_timm.runs.folder import RunFolder
 from mdlt_timm.training.engine import Engine
 from tests import launching, tiny
@@ -46,10 +47,34 @@ def test_fast_paths_follow_eager_fp32(precision, compiled, tolerance, eager_fp32
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 @pytest.mark.parametrize("recipe", shipped(["methods"]))
-def test_every_method_runs_in_mixed_precision(recipe, precision, tiny_shards, tmp_path):
-    results = tiny.train(recipe, data=tiny_shards, out=tmp_path, precision=precision, runtime__workers=0)
+def test_every_method_runs_in_mixed_precision(recipe, precision, tiny_shards, tmp_path, monkeypatch):
+    forward, backward, kinds, objectives, weights = Backbone.forward, Engine.backward, set(), [], []
+
+    def watched(backbone, images):
+        features = forward(backbone, images)
+        if backbone.training:
+            kinds.add(features.dtype)
+            weights.append(next(backbone.parameters()).detach().clone())
+        return features
+
+    def recorded(engine, loss):
+        objectives.append(loss.item())  # the first comes before any update, inner ones included
+        backward(engine, loss)
+
+    monkeypatch.setattr(torch.amp, "GradScaler", partial(torch.amp.GradScaler, init_scale=1024.0))
+    monkeypatch.setattr(Engine, "backward", recorded)
+    settings = {"data": tiny_shards, "runtime__workers": 0, "model__image_size": 32}
+    tiny.train(recipe, out=tmp_path / "fp32", precision="fp32", **settings)
+    exact = objectives[0]
+    objectives.clear()
+    monkeypatch.setattr(Backbone, "forward", watched)
+    results = tiny.train(recipe, out=tmp_path / "mixed", precision=precision, **settings)
+
     assert results["test"]["images"]["all"] == 36
-    assert RunFolder(tmp_path).config()["precision"] == precision
+    assert RunFolder(tmp_path / "mixed").config()["precision"] == precision
+    assert kinds == {{"bf16": torch.bfloat16, "fp16": torch.float16}[precision]}
+    assert objectives[0] == pytest.approx(exact, rel=0.05)
+    assert weights[-1].dtype == torch.float32 and not torch.equal(weights[0], weights[-1])  # not every step was skipped
 
 
 @pytest.mark.parametrize("recipe", ["boda", "boda-m", "smdg"])
