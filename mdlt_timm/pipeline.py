@@ -11,6 +11,7 @@ from mdlt_timm.config.schema import Runtime
 from mdlt_timm.errors import UserError
 from mdlt_timm.integrations.hub.card import write_card
 from mdlt_timm.integrations.hub.push import check_push, push
+from mdlt_timm.integrations.wandb.mirror import keep_run_id
 from mdlt_timm.integrations.wandb.tracker import Tracker, check_tracking
 from mdlt_timm.runs.folder import RunFolder
 from mdlt_timm.runtime.distributed import Distributed
@@ -38,6 +39,7 @@ def run(recipes: list[Layer], out: Path) -> dict[str, Any]:
             distributed.on_main(lambda: _write_views(folder, runtime))  # in case it was killed in its last seconds
         else:
             # Build the model, and bring it to where the newest checkpoint left it.
+            distributed.on_main(lambda: keep_run_id(folder))
             state = setup.start(stack, folder, config, subset, distributed, signals, command_digest(recipes))
             timed, tracker = state.logger.timed, None
             state.logger.seconds["start-up"] = time.perf_counter() - started

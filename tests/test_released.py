@@ -9,6 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from mdlt_timm.integrations.wandb.mirror import run_id
+from mdlt_timm.runs.folder import RunFolder
+
 ARCHIVE = Path(__file__).parent / "released" / "0.1.0.tar.xz"
 FINISHED = ["boda", "best", "mtl"]
 STOPPED_JOB, UNBEGUN_JOB = Path("sweep/tiny/best/trial-01-seed-0"), Path("sweep/tiny/boda/trial-01-seed-0")
@@ -139,7 +142,9 @@ def test_the_stages_of_best_serve_a_new_last_one(run):
 
 @pytest.mark.parametrize("folder", ["boda-stopped", "best-stopped", "own-stopped"])
 def test_a_stopped_run_continues_as_it_began(folder, mdlt):
+    on_wandb = run_id(RunFolder(folder))
     status, _, stderr = mdlt(*shlex.split(original(folder)))
+    assert run_id(RunFolder(folder)) == on_wandb
     assert status == 0 and "at step 6" in stderr, stderr
     assert_same_outcome(folder, Path("uninterrupted", folder))
 

@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -25,7 +26,7 @@ class Rig:
         self.config = config
         self.network = setup.build_network(config, self.subset, self.distributed)
         self.extractor = FeatureExtractor(self.network, self.subset.shards, config.runtime)
-        sizes = {"batch_size": config.batch_size, "domains_per_batch": config.domains_per_batch}
+        sizes: dict[str, Any] = {"batch_size": config.batch_size, "domains_per_batch": config.domains_per_batch}
         self.sampler = BatchSampler(self.subset.shards, self.subset.train, key=0, **sizes)
 
     def engine(self) -> Engine:

@@ -35,9 +35,9 @@ def resolve(config: Config, domain_sizes: Sequence[int], val_images: int, image_
     batch = domains * config.batch_size
     steps_per_epoch = sum(domain_sizes) / batch
 
-    def given_steps(stage: Stage | None) -> int | None:
+    def given_steps(stage: Stage | None) -> int:
         smallest_domain = max(1, min(domain_sizes) // config.batch_size)
-        return stage and (stage.steps or math.ceil((stage.epochs or 0) * smallest_domain))
+        return (stage.steps or math.ceil((stage.epochs or 0) * smallest_domain)) if stage else 0
 
     # One more than a round number, because steps count from 0 and the last is then a validation step.
     usual = min(MOST_STEPS, max(FEWEST_STEPS, _hundreds(EPOCHS * steps_per_epoch))) + 1

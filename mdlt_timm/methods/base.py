@@ -86,9 +86,11 @@ class Splits(Protocol):
 
 class Part(nn.Module):
     slot: ClassVar[str]
-    Settings: ClassVar[Any] = PartSettings
     settings: PartSettings
     counts: Tensor
+
+    class Settings(PartSettings):
+        pass
 
     def __init_subclass__(cls, name: str = "") -> None:
         """A shipped part gives the `name` that recipes know it by."""
@@ -203,8 +205,10 @@ class Reducer(Part, name="mean"):
 
 class Penalty(Part):
     slot = "penalties"
-    Settings = PenaltySettings
     settings: PenaltySettings
+
+    class Settings(PenaltySettings):
+        pass
 
     def weight(self, step: int) -> float | None:
         """None while the penalty is off."""

@@ -1,1 +1,1 @@
-"""Figures, tables, pages, W&B Reports and the Hub. Reads run folders, never a live trainer."""
+"""Figures, tables and pages. Reads run folders, never a live trainer."""

@@ -14,7 +14,7 @@ from mdlt_timm.training import resume, setup
 
 def dry_run(recipes: list[Layer], out: Path | None) -> dict[str, Any]:
     """Without data, what would follow from it stays None."""
-    folder = out and RunFolder(out)
+    folder = RunFolder(out) if out else None
     config = asked = load(recipes, folder)
     location = asked.data.location
     if location:

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from mdlt_timm.config.schema import Augment, Model
+from mdlt_timm.config.resolve import ResolvedModel
+from mdlt_timm.config.schema import Augment
 from mdlt_timm.methods.alignment import coral
 from mdlt_timm.methods.boda import BoDALoss
 from mdlt_timm.methods.smdg import SMDGLoss
@@ -26,7 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     distributed, count = Distributed(), DOMAINS * args.batch_size
-    backbone = Backbone.from_settings(Model(name=args.model, pretrained=False, image_size=args.image_size), CLASSES)
+    backbone = Backbone.from_settings(
+        ResolvedModel(name=args.model, pretrained=False, image_size=args.image_size), CLASSES
+    )
     network, width = Network(backbone, distributed, Augment(), trains=True), backbone.width
     optimizer = torch.optim.Adam(backbone.train().parameters(), 1e-9, fused=True)
     inputs = network.input(torch.zeros(count, args.image_size, args.image_size, 3, dtype=torch.uint8))

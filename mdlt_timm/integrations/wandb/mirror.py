@@ -12,6 +12,7 @@ from mdlt_timm.config.recipes import flatten
 from mdlt_timm.errors import UserError
 from mdlt_timm.reporting.portable import portable_config
 from mdlt_timm.runs.folder import RunFolder
+from mdlt_timm.runtime.files import write_json
 
 STEP = "run_step"  # W&B drops what is logged to an earlier step of its own, as a run that continues would
 START_SECONDS, FINISH_SECONDS = 30, 20
@@ -61,7 +62,13 @@ def run_id(folder: RunFolder) -> str:
     """The same at every launch, wherever the folder has been moved or pushed to."""
     record = folder.record()
     identity = [record["launches"][0]["time"], record["data_fingerprint"], portable_config(folder)]
-    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
+    return record.get("wandb_id") or hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def keep_run_id(folder: RunFolder) -> None:
+    """Before a run continues: its config.yaml is about to get any key that the schema has gained."""
+    if folder.config_file.is_file():
+        write_json(folder.record_file, {**folder.record(), "wandb_id": run_id(folder)})
 
 
 def init_arguments(folder: RunFolder, root: Path, entity: str | None, mode: str) -> dict[str, Any]:
