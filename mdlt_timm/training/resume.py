@@ -132,7 +132,7 @@ def check_same_run(folder: RunFolder, config: Config, fingerprint: str) -> None:
 def begin(folder: RunFolder, config: Config, shards: Shards, distributed: Distributed, command: str) -> None:
     """Record one more launch of the run. config.yaml comes last: until it is there, nothing has begun."""
     started = folder.config_file.is_file()
-    record = {"format_version": FORMAT_VERSION, "seed": config.seed, "command": command, "launches": []}
+    record: dict[str, Any] = {"format_version": FORMAT_VERSION, "seed": config.seed, "command": command, "launches": []}
     record = folder.record() if started else record | identity(config, shards.manifest.fingerprint)
     gpu = distributed.device.type == "cuda"
     launch = {
