@@ -56,7 +56,7 @@ def test_a_run_leaves_its_real_numbers_in_an_offline_record(tiny_shards, tmp_pat
     monkeypatch.delenv("WANDB_ERROR_REPORTING")
     monkeypatch.setenv("WANDB_MODE", "online")  # only --wandb sends anything
     environment = dict(os.environ)
-    results = tiny.train("boda", data=tiny_shards, out=tmp_path / "run", runtime__track=True)
+    results = tiny.train("boda", "coral", data=tiny_shards, out=tmp_path / "run", runtime__track=True)
 
     folder = RunFolder(tmp_path / "run")
     (run,), records = launches(folder), folder.metrics()

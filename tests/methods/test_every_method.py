@@ -37,7 +37,10 @@ DEGENERATE = {
 
 
 def short(method, stage, data=None):
-    return Toy(method, data=data, stage=stage, settings={f"stages.{stage}.steps": 6})
+    """With every penalty on, also one that only protocols give a weight."""
+    penalties = combine(gather([method], {}))["stages"][stage]["penalties"]
+    weights = {f"penalties.{name}.weight": 1 for name, given in penalties.items() if given.get("weight") == 0}
+    return Toy(method, data=data, stage=stage, settings={f"stages.{stage}.steps": 6, **weights})
 
 
 @pytest.mark.parametrize(("method", "stage"), STAGES)

@@ -105,7 +105,7 @@ def test_thinning_takes_its_share_of_training_images_from_the_drawn_classes_only
     [
         (["dusc"], "Did you mean 'dusk'"),
         (["day", "dusk", "night"], "leaves no train images"),
-        (["dusk", "night"], "coral compares domains"),
+        (["dusk", "night"], "boda compares domains"),
     ],
 )
 def test_a_hold_out_that_cannot_work_is_refused_before_the_run_begins(tiny_shards, tmp_path, holdout, message):
