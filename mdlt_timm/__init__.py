@@ -1,5 +1,6 @@
 """Fine-tune timm classifiers on multi-domain, long-tailed data."""
 
+import time
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
@@ -44,11 +45,12 @@ def train(
     from mdlt_timm.config.merge import gather
     from mdlt_timm.errors import UserError
 
+    started = time.perf_counter()
     located = {} if data is None else {"data.location": str(data)}
     layers = gather([str(recipe) for recipe in recipes], {**(settings or {}), **located})
     folder = None if out is None else Path(out).expanduser()
     if dry_run:
-        return import_module("mdlt_timm.training.dry_run").dry_run(layers, folder)
+        return import_module("mdlt_timm.training.dry_run").dry_run(layers, folder, started)
     if folder is None:
         raise UserError("a run needs a folder. Add --out RUN, or --dry-run to see the merged recipe.")
-    return import_module("mdlt_timm.pipeline").run(layers, folder)
+    return import_module("mdlt_timm.pipeline").run(layers, folder, started)

@@ -21,26 +21,29 @@ from mdlt_timm.training.fitting import fit_stage
 from mdlt_timm.training.loop import StageLoop
 
 
-def run(recipes: list[Layer], out: Path) -> dict[str, Any]:
+def run(recipes: list[Layer], out: Path, started: float) -> dict[str, Any]:
     """Start, continue or recognise the run in `out`, and return its results."""
-    started, folder = time.perf_counter(), RunFolder(out)
+    folder = RunFolder(out)
     asked = load(recipes, folder)
     runtime = asked.runtime
     with explained(), Signals() as signals, ExitStack() as stack:
-        # Refuse whatever cannot work, before any long work and before the folder is touched.
+        # Plan the run, and refuse whatever cannot work, before the folder is touched.
         distributed = stack.enter_context(Distributed(asked.precision))
         distributed.on_main(lambda: _check_destinations(runtime))
         shards = setup.open_data(stack, asked, distributed)
-        config, subset = setup.resolve_for(asked, shards, distributed)
+        config, subset, plan = setup.resolve_for(asked, shards, distributed, started)
         distributed.on_main(lambda: resume.take(stack, folder, config, shards))
 
         if distributed.on_main(lambda: folder.finished):
             distributed.say(f"{folder.path} is already finished; nothing to train.")
             distributed.on_main(lambda: _write_views(folder, runtime))  # in case it was killed in its last seconds
         else:
+            for reason in plan.reasons:
+                distributed.say(reason)
             # Build the model, and bring it to where the newest checkpoint left it.
+            origin = {"command": command_digest(recipes), "plan": vars(plan)}
             distributed.on_main(lambda: keep_run_id(folder))
-            state = setup.start(stack, folder, config, subset, distributed, signals, command_digest(recipes))
+            state = setup.start(stack, folder, config, subset, distributed, signals, origin)
             timed, tracker = state.logger.timed, None
             state.logger.seconds["start-up"] = time.perf_counter() - started
             if runtime.track and distributed.is_main:
@@ -49,7 +52,7 @@ def run(recipes: list[Layer], out: Path) -> dict[str, Any]:
                 state.logger.listeners.append(tracker.log)
 
             # Each stage selects a model on validation, which is then tested and saved.
-            for name, stage in list(config.stages.items())[len(state.finished) :]:
+            for name, stage in list(config.running().items())[len(state.finished) :]:
                 if stage.fit:
                     selected = fit_stage(state, name)
                 else:

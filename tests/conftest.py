@@ -27,6 +27,11 @@ def shared():
     return folder
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["MDLT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture
 def mdlt(capsys):
     """Run a command in this process: (status, stdout, stderr)."""

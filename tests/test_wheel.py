@@ -43,7 +43,8 @@ def test_it_holds_every_module_template_and_recipe(site):
 
 def test_its_command_lists_the_recipes(site):
     listed = python(site, site / "bin/mdlt", "recipes").split()
-    assert {file.stem for file in files(ROOT / "recipes", "yaml")} <= set(listed)
+    recipes = {file.stem for file in (ROOT / "recipes").glob("*/*.yaml")}  # what lies beside the folders is included
+    assert "boda" in recipes and recipes <= set(listed)
 
 
 def test_it_loads_a_configuration_from_its_own_recipes(site):

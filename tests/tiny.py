@@ -16,6 +16,9 @@ SETTINGS = {
     "model.pretrained": False,
     "model.image_size": 16,
     "batch_size": 4,
+    "augment.crop_area": 0.7,
+    "augment.flip": 0.5,
+    "augment.jitter": 0.3,
     "steps": 11,
     "optimizer.lr": 1e-3,
     "runtime.report": False,
@@ -48,9 +51,8 @@ def settings(*recipes, **more):
     """SETTINGS, with every other stage of `recipes` as short. In `more`, `a__b` stands for `a.b`."""
     from mdlt_timm.config.merge import combine, gather
 
-    others = [
-        name for name in combine(gather([str(recipe) for recipe in recipes], {}))["stages"] if name != "representation"
-    ]
+    stages = combine(gather([str(recipe) for recipe in recipes], {}))["stages"]
+    others = [name for name in stages if name != "representation"]
     short = {f"stages.{name}.{key}": n for name in others for key, n in [("steps", 9), ("validate_every", 4)]}
     return {**SETTINGS, **short, **{key.replace("__", "."): value for key, value in more.items()}}
 
@@ -71,5 +73,5 @@ def resolved(*recipes, sizes=(2000, 1500, 3000), val=500, **settings):
     from mdlt_timm.config.load import load_config
     from mdlt_timm.config.resolve import resolve
 
-    config = load_config(recipes, settings)
-    return resolve(config, sizes, val, config.model.image_size or 224, precision="fp32")
+    config = load_config(recipes, {"precision": "fp32", **settings})
+    return resolve(config, sizes, val, config.model.image_size or 224)

@@ -20,9 +20,9 @@ class Rig:
 
     def __init__(self, shards: Path, args: argparse.Namespace, **settings: object) -> None:
         model = {"name": args.model, "image_size": args.image_size, "pretrained": False}
-        asked = load_config(["erm"], {"model": model, "batch_size": args.batch_size, **settings})
+        asked = load_config(["erm", "mdlt"], {"model": model, "batch_size": args.batch_size, **settings})
         self.distributed = Distributed()
-        config, self.subset = setup.resolve_for(asked, Shards(str(shards)), self.distributed)
+        config, self.subset, _ = setup.resolve_for(asked, Shards(str(shards)), self.distributed, 0)
         self.config = config
         self.network = setup.build_network(config, self.subset, self.distributed)
         self.extractor = FeatureExtractor(self.network, self.subset.shards, config.runtime)

@@ -3,7 +3,17 @@ from pathlib import Path
 
 from mdlt_timm.cli import train
 
-FLAGS = ("--model", "--no-pretrained", "--image-size", "--batch-size", "--steps", "--precision", "--workers", "--wandb")
+FLAGS = (
+    "--model",
+    "--no-pretrained",
+    "--image-size",
+    "--batch-size",
+    "--steps",
+    "--time-limit",
+    "--precision",
+    "--workers",
+    "--wandb",
+)
 
 
 def count(text: str) -> int:

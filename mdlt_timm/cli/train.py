@@ -15,6 +15,7 @@ FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "--image-size": ("model.image_size", {"type": int, "metavar": "N"}),
     "--batch-size": ("batch_size", {"type": int, "metavar": "N", "help": "per domain, over all processes"}),
     "--steps": ("steps", {"type": int, "metavar": "N", "help": "of the representation stage"}),
+    "--time-limit": ("time_limit", {"metavar": "TIME", "help": "90s, 10m or 2h: plan what is not given to fit it"}),
     "--seed": ("seed", {"type": int, "metavar": "N"}),
     "--holdout": (
         "data.holdout",

@@ -59,6 +59,8 @@ class PartSettings(Settings):
     blends_labels: ClassVar[bool] = False  # gives an image two labels and domains
     domain_by_domain: ClassVar[bool] = False  # shows the model one domain at a time
     needs_optimizer: ClassVar[tuple[str, ...]] = ()  # one of these, if any
+    backbone_passes: ClassVar[float] = 1  # of an update rule, forward and backward in a step: for estimates of time
+    products: ClassVar[int] = 50  # of a fit, of all its features with a classifier's weights: likewise
 
     def follow(self, length: Length) -> dict[str, Any]:
         """The values of those settings that follow the stage's length where they are None."""

@@ -17,6 +17,11 @@ EXCLUSIVE = {
 def check_combinations(config: Config) -> None:
     before: Stage | None = None
     for name, stage in config.stages.items():
+        for part in stage.chosen().values() if stage.skip and not stage.only_if_better else ():
+            raise UserError(f"stage {name}: it is skipped, so {part.name} would go unused. Keep one.")
+    if not config.running():
+        raise UserError("every stage is skipped. Unset `skip` for one.")
+    for name, stage in config.running().items():
         for reason in (*_within(stage, config.batch_size), *_after(stage, before)):
             raise UserError(f"stage {name}: {reason}")
         before = stage

@@ -58,6 +58,9 @@ def as_recorded(layers: list[Layer], run: RunFolder) -> list[Layer] | None:
         own.insert(0, Layer(Rank.pinned, {**combine(stated), "stages": {}}))
     # A folder may come from anyone, so it gets no code run that the command does not name.
     theirs, ours = ({plugins.short(x) for x in flatten(tree).values() if plugins.is_own(x)} for tree in (config, said))
+    # A rate that was planned stays. Another highest_lr makes another command.
+    planned = {name: {"optimizer": {"highest_lr": None}} for name in config["stages"] if name in said["stages"]}
+    own.append(Layer(Rank.flags, {"stages": planned}))
     if not same or (theirs - ours and "init" not in said):
         return None
     return [
@@ -77,6 +80,8 @@ def _after_other_run(layers: list[Layer], init: Init) -> Tree:
     theirs = combine([source])
     if init.stage not in theirs["stages"]:
         raise unknown(f"stage of {init.run}", init.stage, theirs["stages"])
+    if theirs["stages"][init.stage].get("skip"):
+        raise UserError(f"{init.run} skipped its stage {init.stage}, so it has none to lend. Leave out --init.")
     names = list(theirs["stages"])
     borrowed = {name: theirs["stages"][name] for name in names[: names.index(init.stage) + 1]}
     shared = {key: value for key, value in theirs.items() if key not in ("name", "init", "stages", "runtime")}

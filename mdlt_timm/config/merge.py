@@ -18,6 +18,8 @@ from mdlt_timm.config.schema import MAIN_STAGE
 from mdlt_timm.config.shorthands import OF_A_METHOD, PART_KEYS, merge, spelled_out
 from mdlt_timm.errors import UserError, unknown
 
+ANY_PROTOCOL = FOLDER / "any-protocol.yaml"
+
 
 class Rank(IntEnum):
     defaults, protocol, pinned, flags = range(4)
@@ -61,6 +63,8 @@ def gather(recipes: Sequence[str], overrides: Mapping[str, Any]) -> list[Layer]:
         return gather([str(fallback), *recipes], overrides)
     if not methods:
         raise UserError(f"{' '.join(recipes)} names no method. Add one, as in `mdlt train boda {' '.join(recipes)}`.")
+    if any(layer.rank == Rank.protocol for layer in layers) and str(ANY_PROTOCOL) not in recipes:
+        return gather([str(ANY_PROTOCOL), *recipes], overrides)
     layers.append(Layer(Rank.pinned, {"name": "+".join(dict.fromkeys(methods.values()))}))
     # A part that is named starts afresh, which would wipe the settings that were given for it before its name.
     for path, value in sorted(overrides.items(), key=lambda item: not _names_a_part(*item)):

@@ -27,9 +27,12 @@ class Resolved(Config):
     model: ResolvedModel
     stages: Mapping[str, ResolvedStage]
 
+    def running(self) -> dict[str, ResolvedStage]:
+        return super().running()
 
-def resolve(config: Config, domain_sizes: Sequence[int], val_images: int, image_size: int, **known: Any) -> Resolved:
-    """`domain_sizes` counts the training images of each domain that has any. `known` are top-level keys."""
+
+def resolve(config: Config, domain_sizes: Sequence[int], val_images: int, image_size: int) -> Resolved:
+    """`domain_sizes` counts the training images of each domain that has any."""
     domains = min(len(domain_sizes), config.domains_per_batch)
     check_domains(config, domains)
     batch = domains * config.batch_size
@@ -51,9 +54,18 @@ def resolve(config: Config, domain_sizes: Sequence[int], val_images: int, image_
         values["penalties"] = {key: _followed(penalty, length) for key, penalty in stage.penalties.items()}
         stages[name] = ResolvedStage(**values | {"steps": steps, "validate_every": every})
     model = ResolvedModel(**dict(config.model) | {"image_size": image_size})
-    resolved = Resolved(**dict(config) | known | {"model": model, "stages": stages})
+    resolved = Resolved(**dict(config) | {"model": model, "stages": stages})
     check_combinations(resolved)
     return resolved
+
+
+def updated(section: Any, settings: Mapping[str, Any]) -> Any:
+    """A copy of a configuration, or of a section of one, with these dotted keys set."""
+    for path, value in settings.items():
+        key, _, rest = path.partition(".")
+        value = updated(dict(section)[key], {rest: value}) if rest else value
+        section = {**section, key: value} if isinstance(section, dict) else section.model_copy(update={key: value})
+    return section
 
 
 def _followed(part: PartSettings, length: Length) -> PartSettings:

@@ -1,9 +1,10 @@
 """Every key of a recipe, with its default and range. `None` follows the data, the backbone or the hardware."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SerializeAsAny, field_serializer, model_validator
+from pydantic import BeforeValidator, Field, SerializeAsAny, field_serializer, model_validator
 
 from mdlt_timm.config.base import PartSettings, PenaltySettings, Settings, tunable
 
@@ -11,6 +12,17 @@ FORMAT_VERSION = 1
 MAIN_STAGE = "representation"
 DEMO_DATA = "builtin:digits"
 
+
+def _seconds(given: Any) -> Any:
+    if not isinstance(given, str):
+        return given
+    units = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) *(s|m|min|h|)", given.strip().lower())):
+        raise ValueError("write a time as 90s, 10m or 2h")
+    return float(match[1]) * units[match[2]]
+
+
+Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
 Precision = Literal["fp32", "bf16", "fp16"]
 Share = Annotated[float, Field(ge=0, le=1)]
 Slot = SerializeAsAny[PartSettings]
@@ -69,9 +81,12 @@ class Model(Settings):
 
 class Augment(Settings):
     crop_area: float = Field(0.7, gt=0, le=1)  # the least that a crop keeps; 1 turns cropping off
+    crop_aspect: Literal["square", "image"] = "square"  # that crops are near. `image` never cuts a long object short
     flip: Share = 0.5
     jitter: float = Field(0.3, ge=0, le=0.5)
+    hue: float | None = Field(None, ge=0, le=0.5)  # in place of `jitter`, for the hue alone
     greyscale: Share = 0.1
+    rotate: Share = 0.0  # the share of images that are turned by a quarter, a half or three quarters
     outline: Share = 0.0  # the share of images that become line drawings
     random_filter: Share = 0.0  # the share that pass through a random convolution
 
@@ -79,6 +94,7 @@ class Augment(Settings):
 class Optimizer(Settings):
     name: str = "adam"
     lr: float = tunable(5e-5, {"log10": [-5, -3.5]}, gt=0)
+    highest_lr: float | None = Field(None, gt=0)  # a plan raises lr towards it, as the data is unlike the backbone's
     weight_decay: float = tunable(0.0, {"log10": [-6, -3]}, ge=0)
     betas: tuple[Annotated[float, Field(ge=0, lt=1)], Annotated[float, Field(ge=0, lt=1)]] | None = None
     momentum: float = Field(0.9, ge=0, lt=1)
@@ -98,6 +114,7 @@ class Schedule(Settings):
 
 class Stage(Settings):
     position: int = 0  # stages run by position, and in the order written where that is equal
+    skip: bool = False  # a plan may set it, for a stage that is `only_if_better`
     trains: Literal["all", "head"] = "all"
     steps: int | None = Field(None, ge=1, le=100_000_000)
     epochs: float | None = Field(None, gt=0)  # passes over the smallest domain; counts where `steps` is unset
@@ -112,6 +129,8 @@ class Stage(Settings):
     optimizer: Optimizer = Field(default_factory=Optimizer)
     schedule: Schedule = Field(default_factory=Schedule)
     fit: Slot | None = None  # in place of steps, and of the slots below
+    fit_images: int | None = Field(None, ge=1)  # of the training split, at most; the largest pairs give way first
+    learns_from_val: bool = False  # the fit may use the validation images too
     sampler: Slot
     transform: Slot
     head: Slot
@@ -153,9 +172,11 @@ class Runtime(Settings):
 
     workers: int | None = Field(None, ge=0, le=256)
     activation_checkpointing: bool = False
+    memory_gb: float | None = Field(None, gt=0)  # for each process; a batch that needs more is taken in pieces
     checkpoint_minutes: float = Field(10.0, ge=0, le=10)
     image_cache_gb: float = Field(8.0, ge=0)  # decoded validation images, per node
-    cache_dir: str | None = None  # for streamed shards
+    feature_cache: bool = True  # keep the pretrained backbone's features for later runs
+    cache_dir: str | None = None  # for those, and for streamed shards
     cache_gb: float | None = Field(None, gt=0)
     report: bool = True  # the analyses and report.html
     track: bool = True  # keep a W&B record
@@ -169,6 +190,9 @@ class Config(Settings):
     name: str = "custom"  # of the method, in tables
     seed: int = Field(0, ge=0)
     batch_size: int = Field(24, ge=1, le=65_536)  # per domain, over all processes
+    batch_images: int | None = Field(None, ge=1, le=65_536)  # over all domains; sets a batch_size that is not given
+    time_limit: Seconds | None = None  # what is not given is then planned to fit
+    cpu_time_limit: Seconds | None = None  # the time_limit on a CPU, where none is given
     domains_per_batch: int = Field(8, ge=1, le=1024)
     precision: Precision | None = None
     data: Data = Field(default_factory=Data)
@@ -177,3 +201,6 @@ class Config(Settings):
     init: Init | None = None
     stages: Mapping[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")], Stage] = Field(min_length=1)
     runtime: Runtime = Field(default_factory=Runtime)
+
+    def running(self) -> dict[str, Any]:
+        return {name: stage for name, stage in self.stages.items() if not stage.skip}

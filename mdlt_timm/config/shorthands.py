@@ -41,6 +41,8 @@ def _stage(given: Any, name: str, folder: Path) -> Tree:
     stage |= {key: part(stage[key]) for key in (*PART_KEYS, "optimizer", "schedule") if key in stage}
     if stage.get("epochs") is not None:
         stage.setdefault("steps", None)  # or the steps of an earlier layer would beat these epochs
+    if isinstance(stage.get("optimizer"), dict) and "lr" in stage["optimizer"]:
+        stage["optimizer"] = {"highest_lr": None, **stage["optimizer"]}  # a rate that is given is not planned
     if stage.get("penalties") is not None:
         penalties = mapping(stage["penalties"], f"stages.{name}.penalties")
         stage["penalties"] = {key: part(value) for key, value in penalties.items()}

@@ -25,9 +25,9 @@ WORST_PAIRS, MISTAKES_PER_PAIR, THUMBNAIL = 6, 6, 128
 KEY = rng.key("analysis")
 
 
-def sample_rows(subset: Subset) -> np.ndarray:
+def sample_rows(subset: Subset, among: np.ndarray | None = None) -> np.ndarray:
     """The training rows whose features `write_analysis` needs, ascending."""
-    rows = subset.train
+    rows = subset.train if among is None else among
     # Shards are shuffled when written, so the first ones are as good a sample as any, and streaming fetches few.
     chosen = _capped(_pairs(subset, rows), MOST_IMAGES, TRAINING_IMAGES_PER_PAIR, first=subset.shards.shard[rows])
     return np.sort(rows[chosen])

@@ -47,6 +47,10 @@ def evaluate(
         settings = Data.model_validate({**about.get("view", {}), "holdout": held_out})
         subset = Subset(shards, settings if seen else Data(), about.get("seed", 0))
         subset.require(split)
+        if seen and split == "val" and about.get("learnt_from_val"):
+            distributed.say(
+                "This model was fitted to these images. Its run's results.json has a cross-validated score."
+            )
         counts = subset.counts if seen else _training_counts(exported, subset, order)
         # The data's classes first, so that labels index the logits; predicting any other class is an error.
         head = {name: t[order + sorted({*range(len(t))} - {*order})] for name, t in exported.head.items()}

@@ -21,6 +21,7 @@ class DANN(Update, name="dann"):
 
     class Settings(Update.Settings):
         cross_domain = whole_batch = needs_backbone = True
+        backbone_passes = 2 / 3  # the discriminator's steps need no backward pass
         weight: float = tunable(1.0, {"log10": [-2, 2]}, ge=0)
         conditional: bool = False
         discriminator_steps: int = tunable(1, {"choice": [1, 2, 4]}, ge=1)
@@ -96,6 +97,7 @@ class SagNet(Update, name="sagnet"):
 
     class Settings(Update.Settings):
         whole_batch = needs_backbone = rewrites_features = True
+        backbone_passes = 2
         weight: float = tunable(0.1, {"log10": [-2, 1]}, ge=0)
 
     settings: Settings

@@ -72,10 +72,19 @@ class Features:
     z: Tensor  # [n, F]
     domains: Tensor  # [n] those with no training image are numbered from D on
     labels: Tensor  # [n]
+    groups: Tensor  # [n] images that may be frames of one scene share a number
+
+    def where(self, mask: Tensor) -> "Features":
+        return Features(*(column[mask] for column in vars(self).values()))
+
+    def joined(self, other: "Features") -> "Features":
+        return Features(*map(torch.cat, zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
 class Splits(Protocol):
     """What a fit is handed. A split's features are computed when they are first read."""
+
+    learns_from_val: bool  # whether the recipe lets a classifier be fitted to the validation images too
 
     @property
     def train(self) -> Features: ...

@@ -34,6 +34,10 @@ class Bottleneck(Head, name="bottleneck"):
         }
 
 
+def default_scale(classes: int) -> float:
+    return 8 + 2 * math.log(classes)
+
+
 class Cosine(Head, name="cosine"):
     """logits = scale · cos(z, w_c), with no bias (Gidaris and Komodakis 2018).
 
@@ -50,7 +54,7 @@ class Cosine(Head, name="cosine"):
     def setup(self, task: Task) -> None:
         classes, self.width = task.counts.shape[1], task.width
         self.classifier = nn.Linear(task.width, classes, bias=False)
-        self.scale = self.settings.scale or 8 + 2 * math.log(classes)
+        self.scale = self.settings.scale or default_scale(classes)
         self.register_buffer("norm", torch.zeros(()))
 
     def forward(self, z: Tensor, batch: Batch) -> Tensor:

@@ -34,6 +34,7 @@ class MLDG(Update, name="mldg"):
 
     class Settings(Update.Settings):
         cross_domain = domain_by_domain = True
+        backbone_passes = 2
         needs_optimizer = ("adam", "adamw")  # the inner step is Adam's, and another's rate is no measure of it
         beta: float = tunable(1.0, {"log10": [-1, 1]}, ge=0)
 

@@ -1,6 +1,7 @@
 """Any timm model as a feature extractor, and back into a plain timm classifier."""
 
 import copy
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
@@ -10,7 +11,9 @@ import torch
 from timm.models import load_model_config_from_hf, parse_model_name
 from timm.models._hub import load_model_config_from_path
 from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils.checkpoint import checkpoint
 
 from mdlt_timm.config.resolve import ResolvedModel
 from mdlt_timm.config.schema import LoRA
@@ -65,6 +68,7 @@ class Backbone(nn.Module):
         self._classifiers = {name: module for name, module in model.named_modules() if module in found}
         for name in self._classifiers:
             model.set_submodule(name, nn.Identity())
+        self.piece: int | None = None  # the most images whose activations are held at once
         self._lora: list[Any] = []  # in lists, so as not to be submodules
         self._compiled: list[Any] = []
         self.noise = torch.rand(2, 3, image_size, image_size, generator=torch.Generator().manual_seed(0))
@@ -82,9 +86,31 @@ class Backbone(nn.Module):
         return backbone
 
     def forward(self, images: Tensor) -> Tensor:
-        # Passes come in many batch sizes, and would be compiled once for each.
-        model = self._compiled[0] if self._compiled and self.training and torch.is_grad_enabled() else self.model
-        return model(images).flatten(1)
+        if not (self.training and torch.is_grad_enabled()):  # passes have many batch sizes, and would each be compiled
+            return self.model(images).flatten(1)
+        if self.piece is None or len(images) <= self.piece:
+            return (self._compiled[0] if self._compiled else self.model)(images).flatten(1)
+        # Each piece's activations are computed again in the backward pass. Those of the last, which comes first there,
+        # are kept.
+        *early, last = images.tensor_split(math.ceil(len(images) / self.piece))
+        features = [checkpoint(self.model, piece, use_reentrant=False) for piece in early]
+        return torch.cat([*features, self.model(last)]).flatten(1)
+
+    def activation_bytes(self) -> int:
+        """What the backward pass keeps of each image, in fp32."""
+
+        def kept(images: Tensor) -> int:
+            storages = {}
+
+            def note(tensor: Tensor) -> Tensor:
+                storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+                return tensor.detach()
+
+            with saved_tensors_hooks(note, lambda tensor: tensor):
+                features = self.eval()(images.clone())  # held, so that no address is used twice
+            return sum(storages.values()) + features.nbytes
+
+        return max(1, kept(self.noise) - kept(self.noise[:1]))  # the weights are in both
 
     def compile_training(self, graphs: bool) -> None:
         self._compiled = [torch.compile(self.model, dynamic=False, mode="reduce-overhead" if graphs else None)]

@@ -47,4 +47,4 @@ def annotated_recipe(dry_run: dict[str, Any]) -> str:
                 line = f"{'  ' * len(path)}{inline(key)}: {inline(value)}"
                 yield f"{line:<44} # {dry_run['sources']['.'.join((*path, key))]}"
 
-    return "\n".join(lines(dry_run["config"], ()))
+    return "\n".join([*lines(dry_run["config"], ()), *(f"# {line}" for line in dry_run.get("plan", ()))])

@@ -1,6 +1,7 @@
 """Launch, device and precision through Accelerate, and the few things that processes say to each other."""
 
 import os
+import platform
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -111,6 +112,17 @@ class Distributed:
             reuse_freed_memory()
         torch.backends.cudnn.benchmark = gpu
         torch.backends.cudnn.allow_tf32 = self.precision != "fp32"
+
+    @property
+    def hardware(self) -> dict[str, Any]:
+        gpu = self.device.type == "cuda"
+        return {
+            "device": torch.cuda.get_device_name() if gpu else torch.cpu.get_capabilities().get("cpu_name", "CPU"),
+            "machine": platform.machine(),
+            "processes": self.count,
+            "cores_per_process": self.cores,
+            "threads": torch.get_num_threads(),
+        }
 
     def default_workers(self) -> int:
         """On a CPU the backbone needs the cores some twenty times more than decoding does."""

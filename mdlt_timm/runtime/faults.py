@@ -15,8 +15,9 @@ from mdlt_timm.errors import UserError
 AGAIN = "run the same command again to continue from the last checkpoint."
 FAULTS = {
     r"out of memory|[Cc]an(no|')t allocate memory|MemoryError": (
-        "out of memory. Run the same command again with --activation-checkpointing or more processes, "
-        "or start a run in a new --out with a smaller --batch-size or --image-size."
+        "out of memory. Run the same command again with --set runtime.memory_gb=N, for smaller pieces, with "
+        "--activation-checkpointing or more processes, or start a run in a new --out with a smaller "
+        "--batch-size or --image-size."
     ),
     r"shared memory|/torch_\w+>": f"shared memory is full. Enlarge /dev/shm or lower --workers, and {AGAIN}",
     r"DataLoader worker \(pid": f"a data worker died, most often for lack of memory. Lower --workers and {AGAIN}",

@@ -7,6 +7,7 @@ from typing import Self
 from tqdm import tqdm
 
 PLAIN_EVERY_SECONDS = 15
+SETTLED_ADVANCES, SETTLED_SECONDS = 3, 2
 
 
 def say(message: str) -> None:
@@ -14,25 +15,31 @@ def say(message: str) -> None:
 
 
 class Progress:
-    """Counts work towards `total`, showing its rate and the time left."""
+    """Counts work towards `total`, showing its rate and, once that has settled, the time left."""
 
     def __init__(self, title: str, total: int, unit: str, *, done: int = 0, show: bool = True) -> None:
-        self.title, self.total, self.unit, self.first, self.done = title, total, unit, done, done
+        self.title, self.total, self.unit, self.done = title, total, unit, done
         self.plain = show and not sys.stderr.isatty()
-        self.started = self.shown = time.monotonic()
-        self.bar = tqdm(desc=title, total=total, initial=done, unit=unit, leave=False, disable=self.plain or not show)
-        self.note = ""
+        self.shown = time.monotonic()
+        # The first piece of work pays for starting workers and filling caches, so the clock starts when it is done.
+        self.first: tuple[float, int] | None = None
+        self.advances, self.note = 0, ""
+        shape, hidden = "{l_bar}{bar}| {n_fmt}/{total_fmt}{postfix}", self.plain or not show
+        self.bar = tqdm(desc=title, total=total, initial=done, leave=False, bar_format=shape, disable=hidden)
 
     def advance(self, count: int = 1) -> None:
-        self.done += count
-        self.bar.set_postfix_str(self.note, refresh=False)
+        now, self.done, self.advances = time.monotonic(), self.done + count, self.advances + 1
+        started, before = self.first = self.first or (now, self.done)
+        pace = ""
+        if self.advances > SETTLED_ADVANCES and now - started >= SETTLED_SECONDS and self.done > before:
+            rate = (self.done - before) / (now - started)
+            pace = f"{rate:.1f} {self.unit}/s, {tqdm.format_interval((self.total - self.done) / rate)} left"
+        status = f"{pace} {self.note}".strip()
+        self.bar.set_postfix_str(status, refresh=False)
         self.bar.update(count)
-        now = time.monotonic()
         if self.plain and now - self.shown >= PLAIN_EVERY_SECONDS:
             self.shown = now
-            rate = (self.done - self.first) / (now - self.started)
-            left = tqdm.format_interval((self.total - self.done) / rate) if rate else "?"
-            say(f"{self.title}: {self.done}/{self.total}, {rate:.1f} {self.unit}/s, {left} left {self.note}".rstrip())
+            say(f"{self.title}: {self.done}/{self.total}{', ' * bool(status)}{status}")
 
     def __enter__(self) -> Self:
         return self

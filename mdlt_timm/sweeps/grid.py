@@ -82,7 +82,8 @@ def _cells(
 ) -> Iterator[Cell]:
     data, method = sweep.data[data_name], sweep.methods[method_name]
     recipes = [*sweep.recipes, *data.recipes, *method.recipes]
-    stages = combine(gather(recipes, method.set))["stages"]
+    merged = combine(gather(recipes, method.set))
+    stages = merged["stages"]
 
     def fitting(settings: dict[str, Any]) -> dict[str, Any]:
         kept = {key: value for key, value in settings.items() if _has(stages, key)}
@@ -98,6 +99,8 @@ def _cells(
         raise UserError(f"a sweep sets {key} itself. Use {RESERVED[key]}.")
     if "runtime.push" in fixed:
         raise UserError("every run would replace the last in that repository. Use `mdlt push` on the one you choose.")
+    if merged.get("cpu_time_limit"):  # a sweep's results must not depend on the machine's speed
+        fixed.setdefault("cpu_time_limit", None)
     holdouts = _holdouts(data, dataset)
     for values in itertools.product(*grid.values()):
         point = dict(zip(grid, values, strict=True))
@@ -154,7 +157,8 @@ def _trials(
             names, parts = list(config.stages), {name: sha256(file) for name, file in own_files(config).items()}
             asked = command_digest(gather(recipes, fixed | drawn))
             digest = ASKED + _hash(dataset.fingerprint, parts, asked)
-            shareable = MAIN_STAGE in names and config.init is None
+            timed = config.time_limit or config.cpu_time_limit  # each run then has a plan of its own
+            shareable = MAIN_STAGE in config.running() and config.init is None and not timed
             stem = _stem(config, names[: names.index(MAIN_STAGE) + 1], dataset) if shareable else None
             yield number, Trial(fixed, drawn, digest, stem, names[-1] == MAIN_STAGE)
 
@@ -162,7 +166,8 @@ def _trials(
 def _stem(config: Config, stages: list[str], dataset: Dataset) -> str:
     apart: Any = {"name": True, "runtime": True, "seed": True, "data": {"location", "holdout"}}
     tree = config.model_dump(mode="json", exclude=apart)
-    return _hash(dataset.fingerprint, stages, {**tree, "stages": [tree["stages"][name] for name in stages]})
+    given = sorted(config.augment.model_fields_set), "batch_size" in config.model_fields_set  # the rest is planned
+    return _hash(dataset.fingerprint, given, stages, {**tree, "stages": [tree["stages"][name] for name in stages]})
 
 
 def _hash(*content: Any) -> str:

@@ -19,7 +19,7 @@ def ranges(config: Config, layers: Sequence[Layer], asked: Mapping[str, Range | 
     Nothing draws what `set`, a grid or a flag gives. Only an asked range draws what a user's file pins, or what a
     shipped method pins outside the usual range, which makes it that method (DA's ν = 0).
     """
-    stage, prefix = config.stages.get(MAIN_STAGE), f"stages.{MAIN_STAGE}."
+    stage, prefix = config.running().get(MAIN_STAGE), f"stages.{MAIN_STAGE}."
     owners = [("optimizer", stage.optimizer), *stage.parts()] if stage else []
     found = dict(_declared(stage, prefix)) if stage else {}
     for key, settings in owners:

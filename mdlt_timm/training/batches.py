@@ -28,6 +28,10 @@ def images(extractor: FeatureExtractor, sampler: BatchSampler, start: int, steps
         yield sampler(step), extractor.network.input(decoded, request.keys).unflatten(0, (sampler.width, -1))
 
 
+def views_per_image(stage: Stage, counts: np.ndarray) -> np.ndarray:
+    return np.maximum(stage.views, np.ceil(stage.views_per_pair / counts.clip(1))).astype(np.int64)
+
+
 def cached_features(
     extractor: FeatureExtractor, sampler: BatchSampler, subset: Subset, stage: Stage, start: int, steps: int
 ) -> Batches:
@@ -37,7 +41,7 @@ def cached_features(
     cache, the stage is cut into stretches whose views fit, and those that come again are computed again.
     """
     shards = subset.shards
-    views = np.maximum(stage.views, np.ceil(stage.views_per_pair / subset.counts.clip(1))).astype(np.int64)
+    views = views_per_image(stage, subset.counts)
     most = int(views.max())
     room = int(stage.cache_mb * 2**20) // (4 * extractor.network.backbone.width)
     stretch = steps if (views * subset.counts).sum() <= room else max(1, room // (sampler.width * sampler.batch_size))

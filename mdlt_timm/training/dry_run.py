@@ -10,18 +10,20 @@ from mdlt_timm.config.recipes import flatten
 from mdlt_timm.runs.folder import RunFolder
 from mdlt_timm.runtime.distributed import Distributed
 from mdlt_timm.training import resume, setup
+from mdlt_timm.training.planning.plan import Plan
 
 
-def dry_run(recipes: list[Layer], out: Path | None) -> dict[str, Any]:
+def dry_run(recipes: list[Layer], out: Path | None, started: float) -> dict[str, Any]:
     """Without data, what would follow from it stays None."""
     folder = RunFolder(out) if out else None
     config = asked = load(recipes, folder)
-    location = asked.data.location
+    location, plan = asked.data.location, Plan()
     if location:
         with ExitStack() as stack:
             distributed = stack.enter_context(Distributed(asked.precision))
             shards = setup.open_data(stack, asked, distributed)
-            config, location = setup.resolve_for(asked, shards, distributed)[0], shards.store.location
+            config, _, plan = setup.resolve_for(asked, shards, distributed, started, estimate=True)
+            location = shards.store.location
             if folder:
                 resume.check_same_run(folder, config, shards.manifest.fingerprint)
     saved, before = resume.as_saved(config, location), flatten(resume.as_saved(asked, location))
@@ -32,5 +34,7 @@ def dry_run(recipes: list[Layer], out: Path | None) -> dict[str, Any]:
         # A sampler is saved as its bare name, and a penalty is named by its key.
         spellings = [each for each in (key, f"{key}.name", key.removesuffix(".name")) if each in stated]
         source = stated[spellings[0]] if spellings else unstated
-        sources[key] = "the data or the device" if before.get(key) is None and value is not None else source
-    return {"config": saved, "sources": sources}
+        sources[key] = "the data or the device" if before.get(key) != value or key in plan.settings else source
+    return {"config": saved, "sources": sources} | (
+        {"estimate": plan.estimate, "plan": plan.reasons} if location else {}
+    )

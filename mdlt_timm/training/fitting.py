@@ -5,8 +5,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 
 from mdlt_timm.config.resolve import ResolvedStage
+from mdlt_timm.data.loading.subset import Subset
 from mdlt_timm.errors import UserError
 from mdlt_timm.methods.base import Features, Task
 from mdlt_timm.methods.objective import build
@@ -16,19 +18,29 @@ from mdlt_timm.training.engine import reseed
 from mdlt_timm.training.state import TrainState
 
 
+def fit_images(stage: ResolvedStage, subset: Subset, width: int) -> int:
+    """How many training images a fit gets. Each needs room for its features and its logits."""
+    room = int(stage.cache_mb * 2**20) // (4 * (width + subset.counts.shape[1]))
+    return max(1, min(len(subset.train), room, stage.fit_images or room))
+
+
 @dataclass
 class CachedSplits:
     state: TrainState
     stage: ResolvedStage
 
+    @property
+    def learns_from_val(self) -> bool:
+        return self.stage.learns_from_val
+
     def _features(self, split: str, rows: np.ndarray) -> Features:
-        z = self.state.features_of(split, rows)
-        return Features(z, *batches.pairs(self.state.subset, rows, z.device))
+        subset, z = self.state.subset, self.state.features_of(split, rows)
+        return Features(z, *batches.pairs(subset, rows, z.device), torch.from_numpy(subset.groups(rows)).to(z.device))
 
     @cached_property
     def train(self) -> Features:
-        room = int(self.stage.cache_mb * 2**20) // (4 * self.state.extractor.network.backbone.width)
-        return self._features(f"train, {room}", self.state.subset.capped(room))
+        subset, width = self.state.subset, self.state.extractor.network.backbone.width
+        return self._features("train", np.sort(subset.by_rank(subset.train)[: fit_images(self.stage, subset, width)]))
 
     @cached_property
     def val(self) -> Features:
@@ -57,4 +69,4 @@ def fit_stage(state: TrainState, name: str) -> dict[str, Any]:
     if stage.only_if_better and scored.metrics["mean"] <= state.finished[-1]["val"]["mean"]:
         return {"step": None, "val": state.finished[-1]["val"]}
     state.head = head
-    return {"step": 0, "val": scored.metrics}
+    return {"step": 0, "val": scored.metrics} | ({} if val_logits is None else {"learnt_from_val": True})

@@ -43,6 +43,7 @@ class StageLoop:
         self.key = rng.key(state.config.seed, name)
 
         trained = (None, None) if self.frozen else (self.backbone.train().model, network.prepared)
+        state.cache = state.cache if self.frozen else None
         self.distributed.restart_scaler()
         self.engine = Engine(self.stage, state.counts, self.backbone.width, self.distributed, self.key, *trained)
         saved, state.interrupted = state.interrupted, None

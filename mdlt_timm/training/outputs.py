@@ -18,8 +18,8 @@ def write(state: TrainState, folder: RunFolder) -> None:
     results = _results(state, test)
     if report:
         with timed("analysis"):
-            rows = analysis.sample_rows(subset)
-            sample = state.extractor.features("analysis", rows).cpu().numpy()
+            rows = analysis.sample_rows(subset, state.features["train"][0] if "train" in state.features else None)
+            sample = state.features_of("train", rows).cpu().numpy()
     if not state.distributed.is_main:
         return
     with timed("export"):
@@ -27,7 +27,7 @@ def write(state: TrainState, folder: RunFolder) -> None:
         _write_model(state, folder)
     if report:
         with timed("analysis"):
-            tested = state.features["test"].cpu().numpy()
+            tested = state.features_of("test", subset.test).cpu().numpy()
             results["analysis"] = analysis.write_analysis(folder, subset, rows, sample, test, tested)
     state.checkpoints.wait()
     record_time(folder, state.logger.seconds)
@@ -79,6 +79,7 @@ def _write_model(state: TrainState, folder: RunFolder) -> None:
         # With these, `evaluate` on the same data takes the same images as the run did.
         "data_fingerprint": manifest.fingerprint,
         "seed": state.config.seed,
+        "learnt_from_val": any(stage.get("learnt_from_val") for stage in state.finished),
         "view": data.model_dump(exclude={"location", "holdout"}),
         "held_out": [manifest.domains.index(name) for name in data.holdout],
     }

@@ -9,7 +9,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import torch
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
@@ -129,22 +128,15 @@ def check_same_run(folder: RunFolder, config: Config, fingerprint: str) -> None:
         raise UserError(f"{folder.path} holds a run that started from another model than this --init. {mend}")
 
 
-def begin(folder: RunFolder, config: Config, shards: Shards, distributed: Distributed, command: str) -> None:
+def begin(folder: RunFolder, config: Config, shards: Shards, distributed: Distributed, origin: dict[str, Any]) -> None:
     """Record one more launch of the run. config.yaml comes last: until it is there, nothing has begun."""
     started = folder.config_file.is_file()
-    record: dict[str, Any] = {"format_version": FORMAT_VERSION, "seed": config.seed, "command": command, "launches": []}
+    record: dict[str, Any] = {"format_version": FORMAT_VERSION, "seed": config.seed, **origin, "launches": []}
     record = folder.record() if started else record | identity(config, shards.manifest.fingerprint)
-    gpu = distributed.device.type == "cuda"
     launch = {
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "versions": {"python": platform.python_version(), **{package: version(package) for package in PACKAGES}},
-        "hardware": {
-            "device": torch.cuda.get_device_name() if gpu else torch.cpu.get_capabilities().get("cpu_name", "CPU"),
-            "machine": platform.machine(),
-            "processes": distributed.count,
-            "cores_per_process": distributed.cores,
-            "threads": torch.get_num_threads(),
-        },
+        "hardware": distributed.hardware,
         "seconds": {},
     }
     write_json(folder.record_file, {**record, "launches": [*record["launches"], launch]})

@@ -13,7 +13,7 @@ import torch
 from timm.layers import PatchEmbed
 
 from mdlt_timm.config.compatibility import check_processes
-from mdlt_timm.config.resolve import Resolved, resolve
+from mdlt_timm.config.resolve import Resolved, updated
 from mdlt_timm.config.schema import DEMO_DATA, Config
 from mdlt_timm.data.demo import prepare_demo
 from mdlt_timm.data.loading.loader import Decoder, Request
@@ -22,8 +22,9 @@ from mdlt_timm.data.loading.subset import Subset
 from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.data.sources.base import position_of
 from mdlt_timm.errors import UserError, listing
-from mdlt_timm.models.backbone import Backbone, describe
+from mdlt_timm.models.backbone import Backbone
 from mdlt_timm.models.extractor import FeatureExtractor, Network
+from mdlt_timm.models.feature_cache import FeatureCache
 from mdlt_timm.runs.folder import RunFolder
 from mdlt_timm.runtime import rng
 from mdlt_timm.runtime.distributed import Distributed
@@ -32,9 +33,10 @@ from mdlt_timm.training import checkpoints, resume
 from mdlt_timm.training.engine import reseed
 from mdlt_timm.training.logger import Logger
 from mdlt_timm.training.optimizers import check_optimizer
+from mdlt_timm.training.planning.memory import Footprint, plan_memory
+from mdlt_timm.training.planning.plan import Plan, Planner
 from mdlt_timm.training.state import TrainState
 
-LARGEST_DEFAULT_SIZE = 224  # DINOv2's own 518 would cost five times as much
 STATISTICS_PIXELS = 64 * 224 * 224
 
 
@@ -49,21 +51,22 @@ def open_data(stack: ExitStack, config: Config, distributed: Distributed) -> Sha
     return Shards(location, runtime.cache_dir, runtime.cache_gb)
 
 
-def resolve_for(config: Config, shards: Shards, distributed: Distributed) -> tuple[Resolved, Subset]:
-    """The configuration for this data, backbone and device, and the images that it takes."""
+def resolve_for(
+    config: Config, shards: Shards, distributed: Distributed, started: float, *, estimate: bool = False
+) -> tuple[Resolved, Subset, Plan]:
+    """The configuration for this data, backbone and device, the images that it takes, and how it was chosen."""
     manifest, model = shards.manifest, config.model
-    check_processes(config, distributed.count)
     holdout = sorted({manifest.domains[position_of("domain", name, manifest.domains)] for name in config.data.holdout})
-    data = config.data.model_copy(update={"holdout": holdout})
-    subset = Subset(shards, data, config.seed)
+    config = updated(config, {"data.holdout": holdout, "precision": distributed.precision})
+    if not config.batch_images or "batch_size" in config.model_fields_set:
+        check_processes(config, distributed.count)
+    subset = Subset(shards, config.data, config.seed)
     subset.require("train", "val", "test")
     if len(manifest.classes) < 2:
         raise UserError(
             f"the data has one class, {manifest.classes[0]!r}. Prepare folders of <domain>/<class>/<image>."
         )
-    native = describe(model.name)["input_size"][-1]
-    size = model.image_size or (native if native <= 256 else LARGEST_DEFAULT_SIZE)
-    if manifest.reduced and size > manifest.size:
+    if manifest.reduced and (size := model.image_size or 0) > manifest.size:
         raise UserError(
             f"images were reduced to {manifest.size} pixels, and would have to be blown up to {size}. "
             f"Lower --image-size, or prepare the data again with --size {size}."
@@ -75,8 +78,9 @@ def resolve_for(config: Config, shards: Shards, distributed: Distributed) -> tup
                 f"{stage.update.name} holds gradients across forward passes, which a CUDA graph would overwrite. "
                 "Set model.compile to kernels."
             )
-    sizes = subset.counts.sum(1)[subset.training_domains].tolist()
-    return resolve(config, sizes, len(subset.val), size, data=data, precision=distributed.precision), subset
+    planner = Planner(config, subset, distributed, started)
+    planner.plan = distributed.on_main(lambda: planner.run(estimate=estimate))  # one clock, so that all plan alike
+    return planner.resolved(), subset, planner.plan
 
 
 def start(
@@ -86,7 +90,7 @@ def start(
     subset: Subset,
     distributed: Distributed,
     signals: Signals,
-    command: str,
+    origin: dict[str, Any],
 ) -> TrainState:
     """The run as its newest checkpoint left it, or as `init` lends it, or at its beginning."""
     shards, store = subset.shards, stack.enter_context(closing(checkpoints.Checkpoints(folder.checkpoints)))
@@ -94,13 +98,16 @@ def start(
     saved = checkpoints.load(newest) if newest else borrowed_model(config, shards) if config.init else {}
     network = build_network(config, subset, distributed)
     extractor = stack.enter_context(closing(FeatureExtractor(network, shards, config.runtime, lambda: signals.stop)))
-    distributed.on_main(lambda: resume.begin(folder, config, shards, distributed, command))
+    distributed.on_main(lambda: resume.begin(folder, config, shards, distributed, origin))
     logger = Logger(folder, saved.get("records", []), distributed.is_main)
     state = TrainState(config, subset, extractor, distributed, store, logger, signals)
     if distributed.is_main:
         stack.callback(resume.record_time, folder, logger.seconds)
     if saved:
         state.restore(saved)
+    elif config.model.pretrained and config.runtime.feature_cache:
+        shaping = {**config.model.model_dump(mode="json", exclude={"compile"}), "precision": config.precision}
+        state.cache = FeatureCache(extractor, shaping, config.runtime.cache_dir)
     domains = len(subset.training_domains)
     sizes = f"{len(subset.train)} training images in {domains} domain{'s' * (domains > 1)}"
     hardware = f"{distributed.count} × {distributed.device.type}, {distributed.precision}"
@@ -108,7 +115,7 @@ def start(
     for doubt in doubts(config, network.backbone):
         distributed.say(f"Warning: {doubt}")
     if newest:
-        stage = min(len(state.finished) + 1, len(config.stages))
+        stage = min(len(state.finished) + 1, len(config.running()))
         step = f" at step {state.interrupted['place']['step']}" if state.interrupted else ""
         distributed.say(f"continuing from {newest.name}, in stage {stage}{step}")
     return state
@@ -121,6 +128,10 @@ def build_network(config: Resolved, subset: Subset, distributed: Distributed) ->
     backbone.plain(torch.randn(classes, backbone.width), torch.randn(classes))  # learn now if it cannot be exported
     if config.runtime.activation_checkpointing:
         backbone.checkpoint_activations()
+    if any(stage.trains == "all" for stage in config.running().values()):
+        backbone.piece = plan_memory(config, subset, Footprint.of(backbone), distributed)[1]
+    if backbone.piece:
+        distributed.say(f"A batch doesn't fit into memory, so the backbone takes it in pieces of {backbone.piece}.")
     network = Network(backbone, distributed, config.augment, trains=True)
     if not config.model.pretrained and backbone.batchnorms():
         backbone.measure_statistics(_sample(config, subset, network))
@@ -131,7 +142,7 @@ def build_network(config: Resolved, subset: Subset, distributed: Distributed) ->
 
 def doubts(config: Config, backbone: Backbone) -> Iterator[str]:
     """Settings that work, and are seldom what was meant."""
-    name, first = next(iter(config.stages.items()))
+    name, first = next(iter(config.running().items()))
     if first.trains == "head" and not config.model.pretrained:
         yield f"stage {name} fits a classifier to random features. Leave out --no-pretrained, or use another recipe."
     embedding, size = getattr(backbone.model, "patch_embed", None), backbone.image_size

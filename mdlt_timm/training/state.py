@@ -1,6 +1,7 @@
 """What the stages of a run share."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from mdlt_timm.config.resolve import Resolved
 from mdlt_timm.data.loading.subset import Subset
 from mdlt_timm.evaluation.scoring import Scored, score
 from mdlt_timm.models.extractor import FeatureExtractor
+from mdlt_timm.models.feature_cache import FeatureCache
 from mdlt_timm.models.head import classify
 from mdlt_timm.runtime.distributed import Distributed
 from mdlt_timm.runtime.faults import Signals
@@ -34,8 +36,9 @@ class TrainState:
     finished: list[dict[str, Any]] = field(default_factory=list)
     head: Tensors = field(default_factory=dict)
     interrupted: dict[str, Any] | None = None  # the stage that a checkpoint left running, until its loop takes it
-    # By split, for the backbone as it stands. Whoever changes its weights clears this.
-    features: Tensors = field(default_factory=dict)
+    cache: FeatureCache | None = None  # until the backbone has left its pretrained weights
+    # By split: its rows and their features, for the backbone as it stands. Whoever changes its weights clears this.
+    features: dict[str, tuple[np.ndarray, Tensor]] = field(default_factory=dict)
 
     @property
     def counts(self) -> Tensor:
@@ -43,9 +46,13 @@ class TrainState:
         return torch.from_numpy(self.subset.counts[self.subset.training_domains])
 
     def features_of(self, split: str, rows: np.ndarray) -> Tensor:
-        if split not in self.features:
-            self.features[split] = self.extractor.features(split.partition(",")[0], rows, keep=split == "val")
-        return self.features[split]
+        """`rows` ascend."""
+        known, features = self.features.get(split, (rows[:0], None))
+        if features is not None and np.isin(rows, known).all():
+            return features if len(rows) == len(known) else features[torch.from_numpy(np.searchsorted(known, rows))]
+        compute = self.cache.features if self.cache else partial(self.extractor.features, keep=split == "val")
+        self.features[split] = rows, compute(split, rows)
+        return self.features[split][1]
 
     def score(self, split: str, head: Tensors, logits: Tensor | None = None) -> Scored:
         """`logits` stand in for those of a head that has learnt from this split."""
@@ -66,6 +73,7 @@ class TrainState:
     def load_backbone(self, weights: Tensors) -> None:
         self.extractor.network.backbone.load_state_dict(weights)
         self.features.clear()
+        self.cache = None
 
     def restore(self, saved: dict[str, Any]) -> None:
         self.load_backbone(saved["backbone"])

@@ -2,4 +2,4 @@
 #   mdlt train ssp --data SHARDS --out RUN
 stages:
   pretraining: {position: -2, transform: rotation}
-  representation: {}
+  representation: {skip: false}

@@ -7,23 +7,6 @@ methods:
   crt:
   smdg:
   boda:
-  best:
-
-  # `best` with layer decay, and that with one more part changed.
-  layer decay: {recipes: best, set: &decay {optimizer.lr: 3.0e-4, optimizer.first_layer_scale: 0.0625}}
-  no probe:
-    recipes: best
-    set: {<<: *decay, stages: {probe: null, representation: {keep_head: false, only_if_better: false}}}
-  linear head:
-    recipes: best
-    set: {<<: *decay, head: linear, stages.probe.head: linear, stages.classifier.head: linear}
-  no adjustment: {recipes: best, set: {<<: *decay, loss: ce, stages.probe.loss: ce, stages.classifier: null}}
-  no average: {recipes: best, set: {<<: *decay, average: live}}
-  swad: {recipes: best, set: {<<: *decay, average: swad, validate_every: 30}}
-  redrawn: {recipes: best, set: {<<: *decay, augment.outline: 0.25, augment.random_filter: 0.25}}
-
-  best redrawn: {recipes: best, set: {augment.outline: 0.25, augment.random_filter: 0.25}}
-  lora: {recipes: best, set: {model.lora: {rank: 8}, optimizer.no_batchnorm_scale: 1}}
 
   # When BoDA helps.
   published boda: {recipes: boda, set: {penalties.boda.temperature: 1, penalties.coral.weight: 1}}
@@ -37,30 +20,17 @@ data:
   pacs-lt:
     recipes: resnet18
     set: {model.image_size: 96, precision: fp32}
-    methods: [crt, smdg, boda, best]
-  pacs-lt-dinov2:
-    shards: pacs-lt
-    set: {model.name: vit_small_patch14_dinov2.lvd142m, model.image_size: 98}
-    methods: [best]
+    methods: [crt, smdg, boda]
   office-caltech:
     recipes: resnet18
-    set: &small {model.image_size: 64}
-    methods: [crt, boda, T 1, best]
+    set: &small {model.image_size: 64, augment: &usual {crop_area: 0.7, flip: 0.5, jitter: 0.3}}
+    methods: [crt, boda, T 1]
   pacs-unseen:
     shards: pacs-mlt
     recipes: resnet18
-    set: {model.image_size: 64, data.resplit: 0.1, penalties.boda.refresh_every: 100}
+    set: {model.image_size: 64, augment: *usual, data.resplit: 0.1, penalties.boda.refresh_every: 100}
     holdout: each
-    methods: [erm, smdg, published boda, best, best redrawn]
-  ablation:
-    shards: pacs-lt-development
-    recipes: resnet18
-    set: {model.image_size: 96}
-    methods: [best, layer decay, no probe, linear head, no adjustment, no average, swad, redrawn]
-  ablation-dinov2:
-    shards: pacs-lt-development
-    set: {model.name: vit_small_patch14_dinov2.lvd142m, model.image_size: 98, steps: 151}
-    methods: [best, layer decay, lora]
+    methods: [erm, smdg, published boda]
   boda-short:
     shards: pacs-lt-development
     recipes: resnet18
@@ -69,8 +39,8 @@ data:
   boda-long:
     shards: pacs-lt-development
     recipes: resnet18
-    set: {model.image_size: 64, steps: 1201}
-    methods: [crt, boda, T 1, layer decay, no average]
+    set: {model.image_size: 64, augment: *usual, steps: 1201}
+    methods: [crt, boda, T 1]
   digits-balanced: &digits
     recipes: digits-mlt
     set:

@@ -36,7 +36,9 @@ def test_every_method_goes_with_every_protocol_and_stays_itself(method):
         assert (config.name, method_of(config)) == (method, method_of(alone)), protocol
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name != "best"])  # which has a last stage of its own
+@pytest.mark.parametrize(
+    "method", [name for name in METHODS if name not in ("best", "quick", "refit")]
+)  # they have their own
 def test_the_balanced_stage_can_follow_every_method_and_leaves_its_representation_alone(method):
     for recipes in ([method, "crt"], ["crt", method]):
         stages = load_config(recipes).stages

@@ -21,6 +21,8 @@ COMMANDS = {
     "smdg best": "clash at stages.representation.head.name: bottleneck against cosine",
     "best crt": "clash at stages.classifier: the stage of best against the stage of crt",
     "boda best": "clash at stages.classifier: the stage of crt against the stage of best",
+    "quick focal": "it is skipped, so focal would go unused",
+    "quick erm": "clash at stages.representation.skip",
     "boda boda-m": "clash at stages.representation.penalties.boda.distance",
     "smdg sqrt-reweight": "clash at stages.representation.reducer.power",
     "erm resnet18 resnet50": "clash at model.name",

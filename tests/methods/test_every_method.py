@@ -18,7 +18,12 @@ from mdlt_timm.config.recipes import shipped
 from tests.methods.toy import Data, Toy
 
 METHODS = list(shipped(["methods"]))
-STAGES = [(method, stage) for method in METHODS for stage in combine(gather([method], {}))["stages"]]
+STAGES = [
+    (method, stage)
+    for method in METHODS
+    for stage, given in combine(gather([method], {}))["stages"].items()
+    if "fit" not in given and not given.get("skip")
+]
 
 
 def identical():

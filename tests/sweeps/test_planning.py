@@ -163,6 +163,13 @@ class Mine(Reducer):
     assert status == 1 and "`tunable` gives rate" in error and "Did you mean 'uniform'" in error
 
 
+def test_runs_that_would_be_planned_differently_share_no_stage(printed):
+    methods = {"erm": None, "flips": {"recipes": "erm", "set": {"augment.flip": 0.5}}}
+    methods["quick"] = {"grid": {"stages.classifier.fit.iterations": [5, 20]}}
+    out = printed({"methods": methods, "search": {"trials": 2}})[1]
+    assert "--init" not in out and out.count("mdlt train quick") == 2
+
+
 def test_waves_hold_only_independent_jobs(printed):
     lines = printed({"methods": ["boda", "crt", "erm", "boda-r", "smdg"]})[1].splitlines()
     assert [line if line[0] == "#" else line.split()[2] for line in lines] == [

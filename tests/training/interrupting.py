@@ -7,10 +7,12 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from mdlt_timm import pipeline
 from mdlt_timm.models import extractor
 from mdlt_timm.runs.folder import RunFolder
 from mdlt_timm.runtime.progress import Progress
 from mdlt_timm.training import checkpoints, setup
+from mdlt_timm.training.fitting import fit_stage
 from mdlt_timm.training.loop import StageLoop
 from tests import tiny
 
@@ -54,7 +56,12 @@ def on_progress(monkeypatch, act):
         advance(progress, *amount)
         act(stages[-1], progress.title, progress.done)
 
+    def fitting(state, name):
+        stages.append(name)
+        return fit_stage(state, name)
+
     monkeypatch.setattr(StageLoop, "run", running)
+    monkeypatch.setattr(pipeline, "fit_stage", fitting)
     monkeypatch.setattr(Progress, "advance", advancing)
 
 
@@ -121,6 +128,11 @@ def assert_same_run(out, reference):
     ]
     assert models[0]
     assert_identical(*models)
-    # The selected model may be an early one. The last checkpoint but one has the live weights and the optimizers.
-    ours, theirs = saved(out, -2), saved(reference, -2)
-    assert_identical([ours["backbone"], ours["stage"]["engine"]], [theirs["backbone"], theirs["stage"]["engine"]])
+    # The selected model may be an early one. The last checkpoint but one has the live weights and the optimizers,
+    # unless the last stage is a fit.
+    if not RunFolder(out).config()["stages"]["representation"]["skip"]:
+        ours, theirs = (
+            [each["backbone"], each["stage"] and each["stage"]["engine"]]
+            for each in (saved(out, -2), saved(reference, -2))
+        )
+        assert_identical(ours, theirs)

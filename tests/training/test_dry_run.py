@@ -34,7 +34,7 @@ def test_each_value_names_its_source(mdlt, tmp_path, tiny_shards):
         "batch_size": "benchmarks/domainnet-mlt.yaml",
         "model.image_size": "benchmarks/mdlt.yaml",
         "precision": "the data or the device",
-        "augment.flip": "default",
+        "augment.greyscale": "default",
         "stages.representation.optimizer.lr": str(tmp_path / "mine.yaml"),
         "stages.representation.penalties.boda.temperature": "benchmarks/mdlt.yaml",
         "stages.classifier.sampler": "methods/crt.yaml",

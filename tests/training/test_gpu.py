@@ -46,7 +46,7 @@ def test_fast_paths_follow_eager_fp32(precision, compiled, tolerance, eager_fp32
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-@pytest.mark.parametrize("recipe", shipped(["methods"]))
+@pytest.mark.parametrize("recipe", [name for name in shipped(["methods"]) if name != "quick"])  # it takes no step
 def test_every_method_runs_in_mixed_precision(recipe, precision, tiny_shards, tmp_path, monkeypatch):
     forward, backward, kinds, objectives, weights = Backbone.forward, Engine.backward, set(), [], []
 

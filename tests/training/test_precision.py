@@ -26,7 +26,8 @@ def test_every_recipe_trains_under_bf16(recipe, tiny_shards, tmp_path, monkeypat
 
     def watched(backbone, images):
         features = forward(backbone, images)
-        if backbone.training:
+        # `quick` only embeds, and building the network passes two images through it in fp32.
+        if backbone.training or (recipe == "quick" and len(images) > 2):
             kinds.add(features.dtype)
         return features
 

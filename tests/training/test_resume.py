@@ -17,11 +17,11 @@ def test_every_recipe_resumes_exactly(recipe, tiny_shards, tmp_path):
     met = train_in_pieces(recipe, data=tiny_shards, out=tmp_path / "pieces")
     assert_same_run(tmp_path / "pieces", tmp_path / "whole")
     for name, stage in RunFolder(tmp_path / "whole").config()["stages"].items():
-        places = {"step", "crash"}
-        places |= {"features"} if stage["trains"] == "head" else set()
+        places = {"train"} if stage["fit"] else {"step", "crash"}
+        places |= {"features"} if stage["trains"] == "head" and not stage["fit"] else set()
         places |= {"val", "test"} if stage["trains"] == "all" and stage["transform"]["name"] != "rotation" else set()
         places |= {"refresh"} if "boda" in stage["penalties"] else set()
-        assert {(name, place) for place in places} <= met
+        assert stage["skip"] or {(name, place) for place in places} <= met
 
 
 VARIANTS = {

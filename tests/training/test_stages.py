@@ -104,7 +104,7 @@ def test_a_stage_that_does_no_better_keeps_the_classifier_before_it(tiny_shards,
 
 
 def test_best_returns_to_its_probe_when_fine_tuning_does_harm(tiny_shards, tmp_path):
-    ruinous = {"optimizer__lr": 0.03, "optimizer__no_batchnorm_scale": 1, "stages__probe__steps": 101}
+    ruinous = {"optimizer__lr": 0.03, "optimizer__no_batchnorm_scale": 1}
     results = tiny.train("best", data=tiny_shards, out=tmp_path, **ruinous)
     probe, representation = results["stages"][:2]
     assert (representation["step"], representation["test"]) == (None, probe["test"])

@@ -50,10 +50,9 @@ def assert_close_records(ours, theirs, tolerance):
 def test_two_processes_equal_one(recipe, folder):
     one, two = (folder / launch / recipe for launch in ("one", "two"))
     assert (process_counts(one), process_counts(two)) == ([1], [2])
-    start, ours, theirs = map(
-        vector, (seen(folder, "one", recipe)["start"], *(saved(x)["backbone"] for x in (two, one)))
-    )
-    assert (ours - theirs).norm() < 1e-3 * (theirs - start).norm()
+    ours, theirs = (vector(saved(x)["backbone"]) for x in (two, one))
+    start = seen(folder, "one", recipe).get("start")  # absent where the backbone never trains
+    assert (ours - theirs).norm() <= (1e-3 * (theirs - vector(start)).norm() if start else 0)
     torch.testing.assert_close(saved(two)["head"], saved(one)["head"])
     assert_close_records(two, one, 1e-4)
 

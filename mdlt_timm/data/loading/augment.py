@@ -23,12 +23,13 @@ CPU_CHUNK_PIXELS = 100_000  # what stays in a core's cache through all the colou
 
 
 def geometry_draws(keys: np.ndarray) -> list[list[float]]:
-    return rng.uniform(rng.derive(keys, np.array([0])), 3 + 2 * CROP_TRIES).tolist()
+    """The flip, the crop's place, its tries, and the turn."""
+    return rng.uniform(rng.derive(keys, np.array([0])), 4 + 2 * CROP_TRIES).tolist()
 
 
 def crop_box(width: int, height: int, least_area: float, u: list[float]) -> tuple[int, int, int, int]:
     """A box of area share U(least_area, 1) and log-uniform aspect; if none fits, the largest central one that does."""
-    for area_draw, aspect_draw in zip(u[3::2], u[4::2], strict=True):
+    for area_draw, aspect_draw in zip(u[3:-1:2], u[4:-1:2], strict=True):
         area = width * height * (least_area + (1 - least_area) * area_draw)
         aspect = ASPECT ** (2 * aspect_draw - 1)
         w, h = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
@@ -45,16 +46,23 @@ def resized(image: Image.Image, size: int) -> Image.Image:
 
 
 def reframed(image: Image.Image, size: int, settings: Augment, u: list[float]) -> Image.Image:
-    if settings.crop_area < 1:
+    if settings.crop_area < 1 and settings.crop_aspect == "image":  # as if it had been squashed first
+        side = max(image.size)
+        left, top, right, bottom = np.multiply(crop_box(side, side, settings.crop_area, u), image.size * 2) / side
+        image = image.crop((math.floor(left), math.floor(top), math.ceil(right), math.ceil(bottom)))
+    elif settings.crop_area < 1:
         image = image.crop(crop_box(*image.size, settings.crop_area, u))
     image = resized(image, size)
+    if u[-1] < settings.rotate:
+        image = image.rotate(90 * (1 + int(3 * u[-1] / settings.rotate)))
     return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if u[0] < settings.flip else image
 
 
 def colour_draws(keys: np.ndarray, settings: Augment) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each image's order of the four changes [n, 4], their amounts [n, 4], and whether it turns grey [n]."""
     u = rng.uniform(rng.derive(keys, np.array([1])), 9)
-    amounts = (2 * u[:, 4:8] - 1) * settings.jitter + [1, 1, 1, 0]
+    hue = settings.jitter if settings.hue is None else settings.hue
+    amounts = (2 * u[:, 4:8] - 1) * [*[settings.jitter] * 3, hue] + [1, 1, 1, 0]
     return u[:, :4].argsort(1), amounts, u[:, 8] < settings.greyscale
 
 
@@ -137,7 +145,8 @@ def to_input(images: Tensor, keys: np.ndarray | None, settings: Augment, mean: T
     """uint8 [n, S, S, 3] on the device → normalised [n, 3, S, S], channels-last. No keys, no augmentation."""
     planar = images.permute(0, 3, 1, 2)
     result = torch.empty_like(planar, dtype=torch.float32)
-    drawn = colour_draws(keys, settings) if keys is not None and (settings.jitter or settings.greyscale) else None
+    recolours = settings.jitter or settings.hue or settings.greyscale
+    drawn = colour_draws(keys, settings) if keys is not None and recolours else None
     count = max(1, CPU_CHUNK_PIXELS // images[0, ..., 0].numel()) if images.is_cpu else len(images)
     for start in range(0, len(images), count):
         chunk = slice(start, start + count)

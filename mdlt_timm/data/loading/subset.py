@@ -9,6 +9,8 @@ from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.errors import UserError
 from mdlt_timm.runtime import rng
 
+SMALLEST_HALVED = 6  # two bursts of three
+
 
 class Subset:
     def __init__(self, shards: Shards, data: Data, seed: int) -> None:
@@ -41,12 +43,24 @@ class Subset:
             to_val[random.permutation(inside)[: int(share * len(inside))]] = True
         self.train, self.val = rows[~to_val], rows[to_val]
 
-    def capped(self, most: int) -> np.ndarray:
-        """At most so many training rows, ascending. The largest pairs give way first."""
-        pair = self.shards.domain[self.train] * self.counts.shape[1] + self.shards.label[self.train]
-        order = np.argsort(pair, kind="stable")  # shards are shuffled, so a pair's first rows are a fair sample
+    def by_rank(self, rows: np.ndarray) -> np.ndarray:
+        """The first row of every pair, then every second, and so on. Shards are shuffled, so any start is a sample."""
+        pair = self.shards.domain[rows] * self.counts.shape[1] + self.shards.label[rows]
+        order = np.argsort(pair, kind="stable")
         rank = np.arange(len(order)) - np.searchsorted(pair[order], pair[order])
-        return np.sort(self.train[order[np.argsort(rank, kind="stable")[:most]]])
+        return rows[order[np.argsort(rank, kind="stable")]]
+
+    def groups(self, rows: np.ndarray) -> np.ndarray:
+        """A number for each row, shared by those that may be frames of one scene.
+
+        Shards don't record groups, but cameras number their files in order: a group is a small pair, or the first or
+        second half of a larger one by path. A class's groups have consecutive numbers, so even and odd ones share it.
+        """
+        pair = self.shards.label[rows] * len(self.counts) + self.shards.domain[rows]
+        order = np.lexsort((np.array(self.shards.paths(rows)), pair))
+        _, first, sizes = np.unique(pair[order], return_index=True, return_counts=True)
+        starts = np.concatenate([first, (first + sizes // 2)[sizes >= SMALLEST_HALVED]])
+        return (np.bincount(starts, minlength=len(rows)).cumsum() - 1)[np.argsort(order)]
 
     def require(self, *splits: Split) -> None:
         for split in splits:

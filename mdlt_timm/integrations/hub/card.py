@@ -134,6 +134,8 @@ def _accuracy(results: dict[str, Any], names: dict[str, str]) -> str:
     ]
     cells = [(title, number(value), number(count, ",")) for title, value, count in rows]
     note = "A pair is one class in one domain. No test image had a part in training or in choosing the checkpoint."
+    if any(stage.get("learnt_from_val") for stage in results["stages"]):
+        note += " The last layer was also fitted to the validation images, which the pairs' counts leave out."
     return markdown_table([("", "accuracy, %", "test images"), *cells]) + f"\n\n{note}"
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from mdlt_timm.config.recipes import flatten
-from mdlt_timm.config.schema import MAIN_STAGE
+from mdlt_timm.config.schema import MAIN_STAGE, Augment, Stage
 from mdlt_timm.errors import UserError, listing
 from mdlt_timm.runs.discovery import FoundRun
 from mdlt_timm.runs.folder import RunFolder
@@ -24,10 +24,22 @@ Holdout = tuple[str, ...]
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
-# `init` only says where borrowed stages were trained: their settings are among the run's own.
-NOT_SETTINGS = ("format_version", "name", "seed", "data", "init", "runtime")
+# `init` only says where borrowed stages were trained, and the last three what a plan was made for: what came of them
+# is among the run's other settings.
+NOT_SETTINGS = (
+    "format_version",
+    "name",
+    "seed",
+    "data",
+    "init",
+    "runtime",
+    "time_limit",
+    "cpu_time_limit",
+    "batch_images",
+)
 # Unless a recipe pins them, these follow the number of training images, which holding out and thinning change.
 FOLLOWING = (".steps", ".validate_every", ".start_step", ".refresh_every", ".anneal_step", ".average.decay")
+STAGE = {key: each.default for key, each in Stage.model_fields.items() if isinstance(each.default, int | float | str)}
 
 
 @dataclass(frozen=True)
@@ -54,9 +66,13 @@ class Run:
                 **flatten({"thin": data["thin"] if self.thinning else None, "shots": data["shots"]}),
                 "resplit": data["resplit"],
             }
-            self.settings = flatten({key: value for key, value in config.items() if key not in NOT_SETTINGS})
+            stated = flatten({key: value for key, value in config.items() if key not in NOT_SETTINGS})
+            # A key that a later release has added counts as its default.
+            defaults = flatten({"augment": Augment().model_dump(), "stages": dict.fromkeys(config["stages"], STAGE)})
+            self.settings = stated | {key: value for key, value in defaults.items() if key not in stated}
             self.settings |= {"stages": "+".join(config["stages"])}
             self.settings |= {f"parts/{name}": digest[:12] for name, digest in record["parts"].items()}
+            self.planned = set(record.get("plan", {}).get("settings", ()))
             self.hardware = {
                 tuple(launch["hardware"][key] for key in ("device", "processes", "threads"))
                 for launch in record["launches"]
@@ -188,8 +204,12 @@ def _telling_settings(runs: list[Run]) -> list[str]:
     within_a_cell = {key for cell in by_holdout for key in _differing_settings(cell)}
     # A sweep searches for each held-out domain apart, as DomainBed does. Other runs must agree in what users choose.
     one_sweep = runs[0].entry.sweep and all(run.entry.sweep == runs[0].entry.sweep for run in runs)
+    planned = {key for run in runs for key in run.planned}
+    chosen = [] if one_sweep else [key for key in _differing_settings(runs) if key not in planned]
     return [
-        key for key in _differing_settings(runs) if key in within_a_cell or not (one_sweep or key.endswith(FOLLOWING))
+        key
+        for key in _differing_settings(runs)
+        if key in within_a_cell or (key in chosen and not key.endswith(FOLLOWING))
     ]
 
 

@@ -1,0 +1,11 @@
+from mdlt_timm.runtime import progress
+
+
+def test_the_time_left_leaves_out_a_slow_start_and_waits_for_a_settled_rate(monkeypatch, capsys):
+    now = [0.0]
+    monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
+    with progress.Progress("probe", 601, "step") as counter:
+        for seconds in [60, *[0.5] * 30]:
+            now[0] += seconds
+            counter.advance()
+    assert capsys.readouterr().err.splitlines() == ["probe: 1/601", "probe: 31/601, 2.0 step/s, 04:45 left"]
