@@ -4,6 +4,7 @@ import atexit
 import io
 import multiprocessing
 import signal
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -91,10 +92,17 @@ class _Arguments:
         return iter(self.current)
 
 
-def _leave_signals_to_the_parent(_: int) -> None:
+def _report_unless_hung_up(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+    """A parent that stops while it takes a batch resets the connection, and says why itself."""
+    if not isinstance(error, ConnectionError | EOFError):
+        sys.__excepthook__(kind, error, traceback)
+
+
+def _leave_stopping_to_the_parent(_: int) -> None:
     """Ctrl-C and Slurm signal every process, and the parent needs its workers until it has saved."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    sys.excepthook = _report_unless_hung_up
 
 
 def _as_it_is(result: Any) -> Any:
@@ -116,7 +124,7 @@ class Workers:
             collate_fn=_as_it_is,
             pin_memory=pin,
             persistent_workers=count > 0,
-            worker_init_fn=_leave_signals_to_the_parent,
+            worker_init_fn=_leave_stopping_to_the_parent,
             generator=torch.Generator(),  # or it would draw from the global one
         )
 
