@@ -47,6 +47,11 @@ class Footprint:
         return cls(sum(weight.nbytes for weight in weights), trained, backbone.activation_bytes(), moving)
 
 
+def batch_images(config: Resolved, subset: Subset) -> int:
+    """Of one step, over all domains and processes."""
+    return min(config.domains_per_batch, len(subset.training_domains)) * config.batch_size
+
+
 def plan_memory(
     config: Resolved, subset: Subset, footprint: Footprint, distributed: Distributed
 ) -> tuple[float, int | None]:
@@ -61,7 +66,7 @@ def plan_memory(
         return fixed, None
     fixed += footprint.trained * (TRAINING_COPIES[kind] + 3 * any("average" in stage.chosen() for stage in stages))
     per_image = SLACK * footprint.per_image * (1 if config.precision == "fp32" else 0.6)
-    images = min(config.domains_per_batch, len(subset.training_domains)) * config.batch_size // distributed.count
+    images = batch_images(config, subset) // distributed.count
     room = (runtime.memory_gb * 2**30 if runtime.memory_gb else available_bytes(distributed)) - fixed
     # BatchNorm that trains takes its statistics from the images that pass together, so pieces would change them.
     if images * per_image <= room or footprint.moving_statistics:

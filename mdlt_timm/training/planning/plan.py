@@ -16,7 +16,7 @@ from mdlt_timm.data.loading.subset import Subset
 from mdlt_timm.errors import UserError
 from mdlt_timm.models.backbone import describe
 from mdlt_timm.runtime.distributed import Distributed
-from mdlt_timm.training.planning.memory import plan_memory
+from mdlt_timm.training.planning.memory import batch_images, plan_memory
 from mdlt_timm.training.planning.pilot import Pilot
 from mdlt_timm.training.planning.timing import Costs, measure, run_seconds, step_seconds
 
@@ -118,7 +118,7 @@ class Planner:
         main = config.running().get(MAIN_STAGE)
         tunes = bool(main and not (main.steps or main.epochs or main.fit))
         usual = self.resolved().stages[MAIN_STAGE].steps if tunes else 0
-        batch = self.resolved().batch_size * min(config.domains_per_batch, len(self.subset.training_domains))
+        batch = batch_images(self.resolved(), self.subset)
         smaller = range((costs.size - 1) // self.unit * self.unit, SMALLEST_SIZE - 1, -self.unit)
         sizes = [costs.size, *(() if config.model.image_size else smaller)]
 
@@ -191,14 +191,12 @@ class Planner:
 
     def _estimate(self, costs: Costs, limit: float | None) -> None:
         config = self.resolved()
-        seconds, (memory, _) = (
-            self._seconds(costs, {}),
-            plan_memory(config, self.subset, costs.footprint, self.distributed),
-        )
+        seconds = self._seconds(costs, {})
+        memory, _ = plan_memory(config, self.subset, costs.footprint, self.distributed)
         self.plan.estimate = {"seconds": round(seconds, 1), "memory_gb": round(memory / 2**30, 2)}
-        domains = min(config.domains_per_batch, len(self.subset.training_domains))
+        batch = batch_images(config, self.subset)
         tuned = [stage.steps for stage in config.running().values() if stage.trains == "all"]
-        work = f"{sum(tuned):,} steps of {domains * config.batch_size} images" if tuned else "a frozen backbone"
+        work = f"{sum(tuned):,} steps of {batch} images" if tuned else "a frozen backbone"
         line = f"Plan: {costs.size} px, {work}. About {tqdm.format_interval(seconds)} and {memory / 2**30:.1f} GB"
         if limit:
             line += f", {'within' if seconds <= limit else 'OVER'} the --time-limit of {tqdm.format_interval(limit)}"

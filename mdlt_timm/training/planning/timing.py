@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from mdlt_timm.config.resolve import Resolved, ResolvedStage
-from mdlt_timm.data.loading.loader import Decoder, Request
+from mdlt_timm.data.loading.loader import MOST_THREADS, Decoder, Request
 from mdlt_timm.data.loading.subset import Subset
 from mdlt_timm.evaluation.analysis import sample_rows
 from mdlt_timm.methods.objective import Objective
@@ -18,7 +18,7 @@ from mdlt_timm.models.extractor import Network
 from mdlt_timm.runtime.distributed import Distributed
 from mdlt_timm.training.batches import views_per_image
 from mdlt_timm.training.fitting import fit_images
-from mdlt_timm.training.planning.memory import Footprint, plan_memory
+from mdlt_timm.training.planning.memory import Footprint, batch_images, plan_memory
 
 # Seconds that depend little on the run, measured on one core of an AMD EPYC.
 REPORT, TRACKING, EXPORT, HEAD_STEP = 8.0, 2.0, 2.0, 0.002
@@ -74,7 +74,7 @@ def measure(config: Resolved, subset: Subset, distributed: Distributed) -> Costs
     backward = update = 0.0
     if any(stage.trains == "all" for stage in config.running().values()):
         piece = plan_memory(config, subset, footprint, distributed)[1]
-        count = min(piece or math.inf, _batch(config, subset) // distributed.count, max(4, len(images)))
+        count = min(piece or math.inf, batch_images(config, subset) // distributed.count, max(4, len(images)))
         inputs = network.input(images[torch.arange(count) % len(images)])
         backbone.train()
         backward = timed(lambda: backbone(inputs).float().mean().backward(), 1) / count
@@ -83,18 +83,14 @@ def measure(config: Resolved, subset: Subset, distributed: Distributed) -> Costs
     matrix = torch.ones(1024, 512, device=distributed.device)
     product = timed(lambda: matrix @ matrix.T) / (1024 * 1024 * 512)
     if workers := distributed.default_workers() if config.runtime.workers is None else config.runtime.workers:
-        decoding = max(0, decoding * min(4, torch.get_num_threads()) / workers - forward)
+        decoding = max(0, decoding * min(MOST_THREADS, torch.get_num_threads()) / workers - forward)
     return Costs(backbone.image_size, decoding, forward, backward, update, product, building, backbone.width, footprint)
-
-
-def _batch(config: Resolved, subset: Subset) -> int:
-    return min(config.domains_per_batch, len(subset.training_domains)) * config.batch_size
 
 
 def step_seconds(
     config: Resolved, stage: ResolvedStage, subset: Subset, costs: Costs, distributed: Distributed
 ) -> float:
-    images = _batch(config, subset) / distributed.count
+    images = batch_images(config, subset) / distributed.count
     piece = plan_memory(config, subset, costs.footprint, distributed)[1]
     again = costs.forward * (1 - 1 / math.ceil(images / piece)) if piece else 0
     return (
@@ -120,7 +116,8 @@ def run_seconds(config: Resolved, subset: Subset, costs: Costs, distributed: Dis
             passes += need("train", images)
             seconds += stage.fit.products * images * costs.width * (counts.shape[1] + 16) * costs.product
         elif stage.trains == "head":
-            views, draws = int((views_per_image(stage, counts) * counts).sum()), stage.steps * _batch(config, subset)
+            views = int((views_per_image(stage, counts) * counts).sum())
+            draws = stage.steps * batch_images(config, subset)
             passes += round(views * -math.expm1(-draws / views))  # only those that some step draws
             seconds += stage.steps * HEAD_STEP
         else:
