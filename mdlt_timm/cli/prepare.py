@@ -2,38 +2,23 @@
 
 import argparse
 
+from mdlt_timm.cli.source import add_source
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.argument_default = argparse.SUPPRESS  # the defaults are those of `prepare`
+    add_source(parser)
     add = parser.add_argument
-    add(
-        "source",
-        nargs="+",
-        metavar="SOURCE",
-        help="<domain>/<class>/<image> folders, zip or tar archives, CSV, TSV or Parquet tables, `path label` lists, "
-        "webdataset shards, or a Hugging Face dataset (USER/REPO or a folder); or pacs-mlt, vlcs-mlt, "
-        "officehome-mlt, terrainc-mlt, domainnet-mlt or digits-mlt, then any copies to use in place of a download",
-    )
     add("--out", required=True, metavar="SHARDS", help="a new or empty folder; an unfinished one is continued")
     add("--size", type=int, help="reduce the shorter side to this, never enlarging; 0 keeps it (default 256)")
     add("--seed", type=int, help="of the split, the imbalance and the shuffle (default 0)")
     add("--skip-unreadable", action="store_true", help="leave out missing and unreadable images instead of stopping")
     add("--shard-size", type=int, metavar="IMAGES", help="images per shard, about (default 1000)")
     add("--workers", type=int, help="processes (default: one per core)")
-    add("--digits", nargs="+", metavar="DOMAIN", help="for digits-mlt: mnist, mnist-m, svhn (default: the last two)")
-
-    add = parser.add_argument_group("tables and datasets").add_argument
-    add("--split-file", nargs="+", action="extend", metavar="FILE", help="tables or lists that name SOURCE's images")
-    add("--root", metavar="FOLDER", help="where the paths start if SOURCE is a table (default: its folder)")
-    add("--subset", metavar="NAME", help="the configuration of a Hugging Face dataset that has several")
-    add("--path-column", "--image-column", metavar="COLUMN", help="the column of paths or images")
-    for role in ("label", "domain", "split"):
-        add(f"--{role}-column", metavar="COLUMN", help=f"the column of {role}s, if its name is unusual")
 
     add = parser.add_argument_group("splitting, where the source has no split").add_argument
     add("--val-per-pair", type=int, metavar="N", help="images of each domain and class (default: suits the data)")
     add("--test-per-pair", type=int, metavar="N", help="likewise")
-    add("--group", metavar="COLUMN", help="keep images with one value here in one split")
     add("--burst-seconds", type=float, metavar="S", help="keep photos this close in one split; 0: don't (default 60)")
     add("--resplit", action="store_true", help="ignore the source's own split")
 

@@ -27,6 +27,7 @@ class Location(NamedTuple):
     offset: int = 0
     size: int = -1
     member: str | None = None
+    box: tuple[float, float, float, float] | None = None  # x, y, width and height in the upright picture, from 0 to 1
 
     def read(self) -> bytes:
         try:
