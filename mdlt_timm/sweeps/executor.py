@@ -54,7 +54,6 @@ def _work(arguments: list[str], log: Path, slot: Slot, environment: dict[str, st
         os.dup2(file.fileno(), 2)
     os.environ.clear()
     os.environ.update(environment, **({"CUDA_VISIBLE_DEVICES": slot.gpu} if slot.gpu else {}))
-    multiprocessing.set_start_method(None, force=True)  # the run's own workers start as they would without a sweep
     if slot.cores:
         import torch
 

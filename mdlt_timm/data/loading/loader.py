@@ -121,6 +121,8 @@ class Workers:
             batch_size=None,
             sampler=self.arguments,
             num_workers=count,
+            # Forking spares a caller's script the `__main__` guard, and each worker its imports. It is unsafe on macOS.
+            multiprocessing_context="fork" if count and sys.platform == "linux" else None,
             collate_fn=_as_it_is,
             pin_memory=pin,
             persistent_workers=count > 0,
