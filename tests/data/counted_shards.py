@@ -43,8 +43,10 @@ def counted_shards(folder, counts, *, per_shard=100, window=2, held=0, salt="", 
             rows.append((f"{len(rows)}.jpg", *pair, *place, zlib.crc32(image)))
         (folder / f"{split}-{number}.tar").write_bytes(b"".join(images))
         shards.append(Shard(**stored(f"{split}-{number}.tar"), split=split, samples=len(pairs), ring=ring))
-    pq.write_table(pa.table(list(map(list, zip(*rows, strict=True))), schema=INDEX_SCHEMA), folder / INDEX)
+    columns = list(map(list, zip(*rows, strict=True)))
+    pq.write_table(pa.table(columns, schema=pa.schema(list(INDEX_SCHEMA)[: len(columns)])), folder / INDEX)
     manifest = Manifest(
+        format_version=1,  # without groups and hashes, which such images don't have
         name="counted",
         domains=domains or [f"domain {number}" for number in range(counts.shape[0])],
         classes=classes or [f"class {number}" for number in range(counts.shape[1])],

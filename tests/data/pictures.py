@@ -1,14 +1,19 @@
 """Small sources for the tests of `prepare`, and the shards read back as plain values."""
 
 import io
+import json
 import zlib
 from collections import Counter
+from datetime import datetime, timedelta
 
 import numpy as np
+import pyarrow.parquet as pq
 from PIL import Image
 
-from mdlt_timm.data.shards.manifest import SPLITS
-from mdlt_timm.data.shards.reader import Shards
+from mdlt_timm.data.prepare import convert
+from mdlt_timm.data.shards.manifest import INDEX, MANIFEST, SPLITS
+from mdlt_timm.data.shards.reader import PLACES, Shards
+from mdlt_timm.runtime.files import sha256, write_json
 
 
 def picture(name, size=(16, 12)):
@@ -21,6 +26,14 @@ def encoded(image, kind="JPEG", **options):
     buffer = io.BytesIO()
     image.save(buffer, kind, **options)
     return buffer.getvalue()
+
+
+def photo(image, seconds, tag=0x9003, **options):
+    """A JPEG with a time in its EXIF, by default that of capture."""
+    exif = Image.Exif()
+    text = f"{datetime(2020, 12, 31, 23) + timedelta(seconds=seconds):%Y:%m:%d %H:%M:%S}"
+    (exif.get_ifd(0x8769) if tag == 0x9003 else exif)[tag] = text
+    return encoded(image, exif=exif, **options)
 
 
 def put(root, path, content=None):
@@ -57,10 +70,31 @@ def jpegs(out):
     return {paths[position]: jpeg for position, jpeg in shards.read(every)}
 
 
+def as_version_1(out):
+    """Take from shards what version 2 added."""
+    pq.write_table(pq.read_table(out / INDEX, columns=list(PLACES)), out / INDEX)
+    manifest = json.loads((out / MANIFEST).read_bytes())
+    manifest["index"] |= {"bytes": (out / INDEX).stat().st_size, "sha256": sha256(out / INDEX)}
+    write_json(out / MANIFEST, manifest | {"format_version": 1})
+
+
 def distance(one, other):
     """The mean absolute difference of two pictures of one size, in grey levels."""
     assert one.size == other.size
     return np.abs(np.asarray(one.convert("RGB"), float) - np.asarray(other.convert("RGB"), float)).mean()
+
+
+def count_decodes(monkeypatch, folder):
+    log, decode = folder / "decodes", convert.decode
+    log.touch()
+
+    def logged(*args):
+        with log.open("a") as file:
+            file.write(".")
+        return decode(*args)
+
+    monkeypatch.setattr(convert, "decode", logged)
+    return lambda: log.stat().st_size
 
 
 def refusal(mdlt, *args):

@@ -1,16 +1,18 @@
 """Files as people have them give the picture that a viewer shows."""
 
 import io
+import os
 import struct
 import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw
+from PIL import Image, ImageCms, ImageDraw
 
 from mdlt_timm.data.images import UnreadableImage, decode, find_images, open_image
-from mdlt_timm.data.prepare import prepare
-from tests.data.pictures import distance, encoded, jpegs, picture, put, tree
+from mdlt_timm.data.prepare import make_shards, prepare
+from mdlt_timm.data.sources.base import Location, Source, SourceImage
+from tests.data.pictures import count_decodes, distance, encoded, jpegs, picture, put, rows, tree
 
 CLEAN = picture("clean", (96, 64))
 GREY = CLEAN.convert("L")
@@ -52,10 +54,11 @@ MESSY = {
     "bilevel.png": (encoded(Image.new("1", (96, 64), 1), "PNG"), Image.new("L", (96, 64), 255)),
     "16.png": (encoded(SIXTEEN, "PNG"), GREY),
     "16.tif": (encoded(SIXTEEN, "TIFF"), GREY),
-    "float.tif": (encoded(Image.fromarray(np.asarray(GREY, np.float32) / 255), "TIFF"), GREY),
+    "float.tif": (encoded(Image.fromarray(np.asarray(GREY, np.float32) * 257), "TIFF"), GREY),
     "cmyk.jpg": (encoded(CLEAN.convert("CMYK"), quality=95), CLEAN),
     "progressive.jpeg": (encoded(CLEAN, progressive=True, quality=95), CLEAN),
     "lossless.webp": (encoded(CLEAN, "WEBP", lossless=True), CLEAN),
+    "phone.heic": (encoded(CLEAN, "HEIF", quality=90), CLEAN),
     "plain.bmp": (encoded(CLEAN, "BMP"), CLEAN),
     "broken-exif.jpg": (encoded(CLEAN, exif=b"Exif\0\0II*\0\xff\xff\xff\x7f", quality=95), CLEAN),
     **{f"turned{number}.jpg": (turned(number), CLEAN) for number in STORED_AS},
@@ -119,6 +122,70 @@ def test_a_cut_jpeg_is_kept_whole_and_counted(tmp_path):
     assert not decode(whole).cut
 
 
+@pytest.mark.parametrize("size", [0, 16])
+@pytest.mark.parametrize(
+    ("options", "share", "padding"), [({}, 0.4, 0), ({}, 0.4, 5000), ({"progressive": True}, 0.1, 0)]
+)
+def test_a_jpeg_that_is_mostly_missing_is_unreadable_unless_a_benchmark_names_it(options, share, padding, size):
+    whole = encoded(picture("cut", (256, 256)), quality=95, **options)
+    cut = whole[: int(len(whole) * share)] + bytes(padding)
+    with pytest.raises(UnreadableImage, match="most of the picture missing"):
+        decode(cut, size)
+    assert decode(cut, size, as_published=True).cut
+
+
+def with_red_and_blue_swapped():
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    return profile.replace(b"rXYZ", b"----").replace(b"bXYZ", b"rXYZ").replace(b"----", b"bXYZ")
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF"])
+def test_a_colour_profile_is_applied(kind):
+    data = encoded(Image.merge("RGB", CLEAN.split()[::-1]), kind, icc_profile=with_red_and_blue_swapped())
+    assert distance(open_image(data), CLEAN) < 3 < distance(decode(data, as_published=True).image, CLEAN)
+    assert not decode(data).verbatim
+
+
+@pytest.mark.parametrize("profile", [ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes(), b"damaged"])
+def test_a_profile_that_says_nothing_new_leaves_a_jpeg_as_it_is(profile):
+    assert decode(encoded(CLEAN, icc_profile=profile)).verbatim
+
+
+@pytest.mark.parametrize(
+    ("box", "square"),
+    [
+        ((0.25, 0.25, 0.25, 0.5), (20, 16, 52, 48)),
+        ((0.9, 0.0, 0.3, 0.5), (64, 0, 96, 32)),  # over the edge
+        ((0.0, 0.5, 1.0, 0.25), (0, -16, 96, 80)),  # wider than the picture is high
+    ],
+)
+def test_a_crop_is_the_square_round_its_box_in_the_upright_picture(box, square):
+    crop = decode(turned(6, "PNG"), 0, box).image
+    assert distance(crop, CLEAN.crop(square)) == 0
+    assert decode(turned(6, "PNG"), 16, box).image.size == (16, 16)
+
+
+@pytest.mark.parametrize("box", [(0.5, 0.5, 0, 0.1), (1.2, 0.1, 0.2, 0.2), (float("nan"), 0, 1, 1)])
+def test_an_empty_box_is_unreadable(box):
+    with pytest.raises(UnreadableImage, match="box"):
+        open_image(encoded(CLEAN), box)
+
+
+def test_crops_come_from_one_full_size_decode_and_share_their_frames_split(tmp_path, monkeypatch):
+    frames = [put(tmp_path, f"{n}.png", encoded(picture(str(n), (96, 64)), "PNG")) for n in range(12)]
+    images = [
+        SourceImage(f"{frame}#{k}", "a", "x", Location(str(tmp_path / frame), box=(k / 3, 0, 1 / 3, 0.5)))
+        for frame in frames
+        for k in range(3)
+    ]
+    decodes = count_decodes(monkeypatch, tmp_path)
+    manifest = make_shards(Source("crops", images), tmp_path / "out", size=32, workers=1)
+    assert (manifest.crops, manifest.reduced, decodes()) == (True, 0, 12)
+    assert len({(path.split("#")[0], row[2]) for path, row in rows(tmp_path / "out").items()}) == 12
+    stored = Image.open(io.BytesIO(jpegs(tmp_path / "out")["5.png#1"]))
+    assert distance(stored, picture("5", (96, 64)).crop((32, 0, 64, 32))) < 1
+
+
 def png_claiming(width, height):
     data = encoded(CLEAN, "PNG")
     header = b"IHDR" + struct.pack(">II", width, height) + data[24:29]
@@ -154,3 +221,19 @@ def test_find_images_follows_links_but_not_loops_and_skips_junk(tmp_path):
     (root / "a/self").symlink_to(root / "a/self")
     found = [str(path.relative_to(root)) for path in find_images(root)]
     assert found == ["TOP.PNG", "a/deep/000.jpg", "b/000.jpg", "b/001.jpg", "linked/000.jpg"]
+
+
+def test_a_name_with_a_dot_is_no_litter_and_a_folder_left_out_is_named(tmp_path, monkeypatch, capsys):
+    tree(tmp_path, dict.fromkeys([".308", ".22 LR", ".NET", ".ipynb_checkpoints", "lost+found", "private"], 1))
+    put(tmp_path, ".308/.1.jpg")
+    scandir = os.scandir
+
+    def guarded(folder):  # permissions don't bind root
+        if os.path.basename(folder) in ("lost+found", "private"):
+            raise PermissionError
+        return scandir(folder)
+
+    monkeypatch.setattr(os, "scandir", guarded)
+    assert [path.parent.name for path in find_images(tmp_path)] == [".22 LR", ".308", ".NET"]
+    said = capsys.readouterr().err
+    assert "private" in said and ".ipynb_checkpoints" in said and "lost+found" not in said

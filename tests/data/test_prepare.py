@@ -16,7 +16,7 @@ from PIL import Image
 from mdlt_timm.data.prepare import convert, prepare
 from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.errors import UserError
-from tests.data.pictures import encoded, jpegs, picture, put, refusal, rows, tree
+from tests.data.pictures import count_decodes, encoded, jpegs, picture, put, refusal, rows, tree
 
 FLAGS = ["--shard-size", "8", "--workers", "2"]
 
@@ -176,19 +176,6 @@ def test_a_killed_command_leaves_nothing_usable_and_continues(
     assert decoded() <= max(0, 82 - done + 6)  # the last pack is 6 images short
 
 
-def count_decodes(monkeypatch, folder):
-    log, decode = folder / "decodes", convert.decode
-    log.touch()
-
-    def logged(*args):
-        with log.open("a") as file:
-            file.write(".")
-        return decode(*args)
-
-    monkeypatch.setattr(convert, "decode", logged)
-    return lambda: log.stat().st_size
-
-
 def test_a_mended_image_is_read_again(source, made, tmp_path, mdlt):
     copy = shutil.copytree(source, tmp_path / "pets")
     whole = (copy / "art/dog/003.jpg").read_bytes()
@@ -213,3 +200,8 @@ def test_a_full_disk_ends_in_a_message_and_the_same_command_finishes(source, mad
     assert not (tmp_path / "out/manifest.json").exists()
     assert mdlt("prepare", source, "--out", tmp_path / "out", *FLAGS)[0] == 0
     assert files(tmp_path / "out") == files(made)
+
+
+def test_the_data_takes_the_name_it_is_given(source, tmp_path, mdlt):
+    assert mdlt("prepare", source, "--out", tmp_path / "out", "--name", "Pets 2026", "--workers", 1)[0] == 0
+    assert json.loads(mdlt("inspect", tmp_path / "out", "--json")[1])["name"] == "Pets 2026"

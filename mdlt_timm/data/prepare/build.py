@@ -10,12 +10,15 @@ import numpy as np
 
 from mdlt_timm.data.prepare.assign import Assignment
 from mdlt_timm.data.prepare.catalog import NO_SPLIT, Catalog
-from mdlt_timm.data.prepare.convert import Converted, convert
+from mdlt_timm.data.prepare.convert import Conversion, Converted, convert
 from mdlt_timm.data.prepare.destination import Destination
+from mdlt_timm.data.prepare.grouping import Groups
 from mdlt_timm.data.prepare.layout import WINDOW, lay_out
 from mdlt_timm.data.prepare.settings import PrepareSettings
+from mdlt_timm.data.prepare.value_range import choose_range
 from mdlt_timm.data.prepare.writing import write
 from mdlt_timm.data.shards.manifest import SPLITS, Manifest
+from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.data.sources.base import Source
 from mdlt_timm.errors import UserError, listing
 from mdlt_timm.runtime.files import cores
@@ -38,30 +41,47 @@ def make_shards(
     settings, destination = PrepareSettings.checked(values), Destination(Path(out).expanduser())
     if workers is not None and workers < 1:
         raise UserError(f"--workers {workers}: give at least 1.")
+    old = Shards(str(settings.keep_split)) if settings.keep_split else None
     with destination.claimed(settings):
         source = source if isinstance(source, Source) else source(destination.work)
         if settings.resplit:
             source = replace(source, images=[image._replace(split=None) for image in source.images])
+        if settings.name:
+            if source.official_split and settings.name != source.name:
+                raise UserError(
+                    f"this is the published split of {source.name}, which keeps its name. Leave out --name."
+                )
+            source = replace(source, name=settings.name.strip())
         catalog = Catalog(source)
-        if destination.holds(source.name, catalog.digest):
+        digest = catalog.digest + (f"+{old.manifest.fingerprint}" if old else "")
+        if destination.holds(source.name, digest):
             say(f"{destination.folder} already holds these shards, finished. Nothing to do.")
         else:
-            destination.finish(_build(source, catalog, settings, destination.work, workers or cores()))
+            manifest = _build(source, catalog, settings, old, destination.work, workers or cores())
+            destination.finish(manifest.model_copy(update={"source_digest": digest}))
     assert destination.finished
     return destination.finished
 
 
-def _build(source: Source, catalog: Catalog, settings: PrepareSettings, work: Path, workers: int) -> Manifest:
+def _build(
+    source: Source, catalog: Catalog, settings: PrepareSettings, old: Shards | None, work: Path, workers: int
+) -> Manifest:
     # Said before the long work, so that a source that was misread can be stopped early.
     for role, title, names in (("domain", "Domains", catalog.domains), ("label", "Classes", catalog.classes)):
         doubt = f". If there are more, check the folder levels or pass --{role}-column." if len(names) == 1 else ""
         say(f"{title} ({len(names)}): {listing(names, 8)}{doubt}")
-    assignment = Assignment(catalog, settings)
-    converted = convert(catalog.locations, work, size=settings.size, workers=workers)
+    assignment = Assignment(catalog, settings, old)
+    wanted = settings.value_range or (old.manifest.value_range if old else None)
+    how = Conversion(settings.size, wanted if isinstance(wanted, tuple) else None, source.official_split)
+    converted = convert(catalog.locations, work, how, workers)
     notes = _account(catalog, converted, settings.skip_unreadable)
-    split = assignment(converted.facts)
+    value_range = choose_range(catalog, converted.facts, wanted)
+    if value_range and value_range != how.value_range:  # known only now that every image has been seen
+        converted = convert(catalog.locations, work, how._replace(value_range=value_range), workers)
+    groups = Groups(catalog, converted, settings.burst_seconds)
+    split = assignment(converted, groups)
     plan = lay_out(catalog.domain, catalog.label, split, shard_size=settings.shard_size, seed=settings.seed)
-    shards, index = write(plan, catalog, converted, work, workers)
+    shards, index = write(plan, catalog, converted, groups, work, workers)
     counts = " / ".join(f"{np.count_nonzero(split == number):,} {name}" for number, name in enumerate(SPLITS))
     say(f"Wrote {counts} images in {len(shards)} shards, {sum(shard.bytes for shard in shards) / 1e6:,.1f} MB.")
     return Manifest(
@@ -71,12 +91,14 @@ def _build(source: Source, catalog: Catalog, settings: PrepareSettings, work: Pa
         classes=catalog.classes,
         size=settings.size,
         reduced=int(converted.facts["reduced"][split != NO_SPLIT].sum()),
+        crops=any(where.box for where in catalog.locations),
+        value_range=value_range,
+        unseen_domains=assignment.unseen_domains,
         window=WINDOW,
         index=index,
         shards=shards,
         notes=source.notes | notes | assignment.notes,
-        settings=settings.model_dump(),
-        source_digest=catalog.digest,
+        settings=settings.model_dump(mode="json"),
     )
 
 
@@ -87,7 +109,7 @@ def _account(catalog: Catalog, converted: Converted, skip_unreadable: bool) -> d
         say("\n".join(f"{path}: {reason}" for path, reason in unreadable.items()))
         lost = f"{len(unreadable):,} of {len(catalog.paths):,} images, listed above, are missing or unreadable."
         if not skip_unreadable:
-            raise UserError(f"{lost} Mend them or add --skip-unreadable; the work so far is kept.")
+            raise UserError(f"{lost} Fix them or add --skip-unreadable; the work so far is kept.")
         say(f"{lost} They are left out.")
     cut = [catalog.paths[image] for image in np.flatnonzero(converted.facts["cut"])]
     if cut:

@@ -4,20 +4,22 @@ Results wait in *packs*, one per run of images, until the split is known: it dep
 identical, or taken together. A pack is named after its inputs, so a second attempt finds what the first finished.
 """
 
-import hashlib
 import io
 import json
 import os
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from mdlt_timm.data.images import END_OF_JPEG, Picture, UnreadableImage, decode
+from mdlt_timm.data import duplicates
+from mdlt_timm.data.depth import Range, Values
+from mdlt_timm.data.images import END_OF_JPEG, Picture, UnreadableImage, cropped, decode
 from mdlt_timm.data.sources.base import Location
 from mdlt_timm.runtime import rng
 from mdlt_timm.runtime.files import atomic
@@ -35,58 +37,92 @@ FACTS = np.dtype(
         ("offset", "i8"),  # in the pack
         ("size", "i4"),  # 0 if unreadable
         ("crc32", "u4"),
+        ("digest", "u8"),  # of the JPEG
         ("pixels", "u8"),  # a digest, equal for identical pictures
+        ("file", "u4"),  # a checksum of the source's bytes, which no setting changes
         ("taken", "f8"),  # NaN if unknown
         ("reduced", "?"),
         ("cut", "?"),
+        ("low", "f8"),  # of a deep image's values; NaN for an 8-bit one
+        ("high", "f8"),
+        ("floats", "?"),
     ]
 )
+EIGHT_BIT = Values(np.nan, np.nan, False)
+UNREADABLE = (0, 0, 0, 0, 0, 0, np.nan, False, False, *EIGHT_BIT)
 
 
 @dataclass
 class Converted:
     packs: list[str]  # the file that holds each image
     facts: np.ndarray  # of FACTS, one per image
+    signatures: np.ndarray
     failures: dict[int, str]  # the reason, by image
 
 
-def convert(locations: Sequence[Location], work: Path, *, size: int, workers: int) -> Converted:
+class Conversion(NamedTuple):
+    """The arguments of `decode`."""
+
+    size: int
+    value_range: Range | None
+    as_published: bool
+
+
+def convert(locations: Sequence[Location], work: Path, how: Conversion, workers: int) -> Converted:
     runs = enumerate(locations[start : start + PACK_IMAGES] for start in range(0, len(locations), PACK_IMAGES))
     packs, facts, failures = [], [], {}
+    signatures = np.empty((len(locations), duplicates.SIGNATURE_BYTES), dtype=np.uint8)
     with Progress("reading images", len(locations), "images") as progress:
-        for pack, found, failed in in_parallel(partial(_pack, work=work, size=size), runs, workers):
+        for pack in in_parallel(partial(_pack, work=work, how=how), runs, workers):
+            with np.load(pack.with_suffix(".npz")) as stored:
+                found, failed = stored["facts"], json.loads(stored["failed"].item())
+                signatures[progress.done : progress.done + len(found)] = stored["signatures"]
             failures.update({progress.done + position: reason for position, reason in failed})
-            packs += [pack] * len(found)
+            packs += [str(pack)] * len(found)
             facts.append(found)
             progress.advance(len(found))
-    return Converted(packs, np.concatenate(facts), failures)
+    return Converted(packs, np.concatenate(facts), signatures, failures)
 
 
-def _pack(run: tuple[int, Sequence[Location]], work: Path, size: int) -> tuple[str, np.ndarray, list[tuple[int, str]]]:
+def _pack(run: tuple[int, Sequence[Location]], work: Path, how: Conversion) -> Path:
     number, locations = run
-    pack = work / f"{rng.key(number, size, repr([(*where, _version(where.file)) for where in locations])):016x}.pack"
+    inputs = repr([(*where, _version(where.file)) for where in locations])
+    pack = work / f"{rng.key(number, repr(how), inputs):016x}.pack"
     record = pack.with_suffix(".npz")
-    if not record.exists():
-        rows, failed = [], []
-        with atomic(pack) as scratch, scratch.open("wb") as file:
-            offset = 0
-            for position, where in enumerate(locations):
-                try:
-                    data = where.read()
-                    picture = decode(data, size)
-                    jpeg = (picture.verbatim and without_metadata(data)) or encode(picture)
-                except UnreadableImage as error:
-                    failed.append((position, str(error)))
-                    rows.append((0, 0, 0, 0, np.nan, False, False))
-                    continue
-                taken = np.nan if picture.taken is None else picture.taken
-                pixels = _digest(picture, jpeg)
-                rows.append((offset, len(jpeg), zlib.crc32(jpeg), pixels, taken, picture.reduced, picture.cut))
-                offset += file.write(jpeg)
-        with atomic(record) as scratch, scratch.open("wb") as file:
-            np.savez(file, facts=np.array(rows, dtype=FACTS), failed=json.dumps(failed))
-    with np.load(record) as stored:
-        return str(pack), stored["facts"], json.loads(stored["failed"].item())
+    if record.exists():
+        return pack
+
+    @lru_cache(maxsize=1)  # a frame's crops follow each other
+    def opened(where: Location, size: int) -> tuple[bytes, Picture]:
+        data = where.read()
+        return data, decode(data, size, None, how.value_range, how.as_published)
+
+    rows: list[tuple] = []
+    thumbnails, failed = [], []
+    with atomic(pack) as scratch, scratch.open("wb") as file:
+        offset = 0
+        for position, where in enumerate(locations):
+            try:
+                data, picture = opened(where._replace(box=None), 0) if where.box else opened(where, how.size)
+                picture = cropped(picture, where.box, how.size) if where.box else picture
+                jpeg = (picture.verbatim and without_metadata(data)) or encode(picture)
+            except UnreadableImage as error:
+                failed.append((position, str(error)))
+                rows.append(UNREADABLE)
+                thumbnails.append(bytes(3 * duplicates.CELLS))
+                continue
+            digest = duplicates.digest(jpeg)
+            # Equal pixels give equal JPEGs, unless one of the copies is passed through as it is.
+            pixels = digest if picture.reduced else _pixel_digest(picture.image)
+            hashes = zlib.crc32(jpeg), digest, pixels, zlib.crc32(data)
+            about = np.nan if picture.taken is None else picture.taken, picture.reduced, picture.cut
+            rows.append((offset, len(jpeg), *hashes, *about, *(picture.values or EIGHT_BIT)))
+            thumbnails.append(duplicates.thumbnail(picture.image))
+            offset += file.write(jpeg)
+    with atomic(record) as scratch, scratch.open("wb") as file:
+        facts, signatures = np.array(rows, dtype=FACTS), duplicates.signatures(thumbnails)
+        np.savez(file, facts=facts, signatures=signatures, failed=json.dumps(failed))
+    return pack
 
 
 def _version(file: str) -> tuple[int, ...]:
@@ -98,10 +134,8 @@ def _version(file: str) -> tuple[int, ...]:
     return status.st_size, status.st_ctime_ns
 
 
-def _digest(picture: Picture, jpeg: bytes) -> int:
-    """Equal pixels give equal JPEGs, which are quicker to hash, unless one of the copies is passed through as it is."""
-    content = jpeg if picture.reduced else picture.image.convert("RGB").tobytes()
-    return int.from_bytes(hashlib.sha256(content).digest()[:8]) ^ picture.image.width
+def _pixel_digest(image: Image.Image) -> int:
+    return duplicates.digest((image if image.mode == "RGB" else image.convert("RGB")).tobytes()) ^ image.width
 
 
 def jpeg_options(image: Image.Image) -> dict[str, int]:

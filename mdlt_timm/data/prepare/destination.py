@@ -49,7 +49,8 @@ class Destination:
         with parsing(UserError(f"{self.folder} has a damaged or foreign {MANIFEST}. Choose another --out.")):
             self.finished = Manifest.model_validate_json((self.folder / MANIFEST).read_bytes())
         made = PrepareSettings().model_dump() | self.finished.settings
-        if changed := [f"{flag(name)} {made[name]}, not {value}" for name, value in settings if made[name] != value]:
+        asked = settings.model_dump(mode="json").items()
+        if changed := [f"{flag(name)} {made[name]}, not {value}" for name, value in asked if made[name] != value]:
             raise self._taken(f"made with {listing(changed)}")
         return []
 

@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 
 from mdlt_timm.data.prepare.catalog import Catalog
 from mdlt_timm.data.prepare.convert import Converted
+from mdlt_timm.data.prepare.grouping import Groups
 from mdlt_timm.data.prepare.layout import Planned
 from mdlt_timm.data.shards.manifest import INDEX, INDEX_SCHEMA, SPLITS, Shard, StoredFile
 from mdlt_timm.runtime import rng
@@ -34,7 +35,7 @@ class Tar(NamedTuple):
 
 
 def write(
-    plan: Sequence[Planned], catalog: Catalog, converted: Converted, work: Path, workers: int
+    plan: Sequence[Planned], catalog: Catalog, converted: Converted, groups: Groups, work: Path, workers: int
 ) -> tuple[list[Shard], StoredFile]:
     """Write every file but the manifest."""
     numbers: Counter[str] = Counter()
@@ -62,9 +63,12 @@ def write(
         "offset": np.concatenate(offsets),
         "size": converted.facts["size"][members],
         "crc32": converted.facts["crc32"][members],
+        "group": np.unique(groups.number[members], return_inverse=True)[1],
+        **groups.hashes(members),
     }
     with atomic(work / INDEX) as scratch:
-        pq.write_table(pa.table(columns, schema=INDEX_SCHEMA), scratch, compression="zstd")
+        table = pa.table(columns, schema=INDEX_SCHEMA)
+        pq.write_table(table, scratch, compression="zstd", use_dictionary=False, write_statistics=False)
     write_json(work / INFO, {"splits": {split: _timm_split(split, shards) for split in numbers}})
     return shards, _describe(work / INDEX)
 

@@ -8,9 +8,10 @@ from typing import Any, Literal
 import pyarrow as pa
 from pydantic import BaseModel
 
+from mdlt_timm.data.duplicates import SIGNATURE_BYTES
 from mdlt_timm.errors import UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 INDEX = "index.parquet"
 
@@ -28,6 +29,12 @@ INDEX_SCHEMA = pa.schema(
         ("offset", pa.int64()),  # of the JPEG's first byte in the tar
         ("size", pa.int32()),
         ("crc32", pa.uint32()),  # of the JPEG, checked at every read
+        # Since version 2:
+        ("group", pa.int32()),  # equal for images that belong together
+        ("group_name", pa.int64()),  # a digest of the name that the source gave; negative for a number, 0 for none
+        ("digest", pa.uint64()),  # of the JPEG
+        ("signature", pa.binary(SIGNATURE_BYTES)),  # see data/duplicates.py
+        ("moment", pa.uint16()),
     ]
 )
 
@@ -59,6 +66,9 @@ class Manifest(BaseModel):
     classes: list[str]
     size: int  # the shorter side that larger images were reduced to; 0 if none was asked for
     reduced: int  # how many images that made smaller
+    crops: bool = False  # whether the images are squares cut round boxes
+    value_range: tuple[float, float] | None = None  # what became black and white in images of more than 8 bits
+    unseen_domains: bool = False  # whether val and test are whole domains
     window: int  # how many consecutive shards of a ring training draws from at a time
     index: StoredFile
     shards: list[Shard]

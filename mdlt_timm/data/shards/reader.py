@@ -6,15 +6,22 @@ import json
 import zlib
 from collections.abc import Iterator
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from PIL import Image
 
+from mdlt_timm.data import duplicates
 from mdlt_timm.data.shards.manifest import FORMAT_VERSION, MANIFEST, SPLITS, Manifest, Split
 from mdlt_timm.data.shards.store import open_store
 from mdlt_timm.errors import UserError
 from mdlt_timm.runtime.files import parsing, versioned
+from mdlt_timm.runtime.progress import Progress
+
+PLACES = ("path", "domain", "label", "split", "shard", "offset", "size", "crc32")
+HASHES = ("digest", "signature", "moment", "group_name")
 
 
 class Shards:
@@ -27,16 +34,24 @@ class Shards:
             self.manifest = Manifest.model_validate(stored)
         self.manifest.check_names(self.store.location)
         self.store.check([self.manifest.index, *self.manifest.shards])
-        with self.store.open(self.manifest.index) as file:
-            content = file.read()
-        if hashlib.sha256(content).hexdigest() != self.manifest.index.sha256:
-            raise self._damaged(self.manifest.index.name)
-        index = pq.ParquetFile(io.BytesIO(content)).read(use_threads=False)
+        grouped = self.manifest.format_version >= 2
+        index = self._index(*PLACES, "group") if grouped else self._index(*PLACES)
+        self.group: np.ndarray | None = index["group"].to_numpy().astype(np.int64) if grouped else None
+        self._identities: pa.Table | None = None
         self._paths: pa.ChunkedArray = index["path"]
         self.domain, self.label = (index[name].to_numpy().astype(np.int64) for name in ("domain", "label"))
         self.split, self.shard, self._offset, self._size, self._crc32 = (
             index[name].to_numpy() for name in ("split", "shard", "offset", "size", "crc32")
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_identities": None}  # large, and of no use to a loader's workers
+
+    def _index(self, *columns: str) -> pa.Table:
+        with self.store.open(self.manifest.index) as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() != self.manifest.index.sha256:  # type: ignore[arg-type]
+                raise self._damaged(self.manifest.index.name)
+            return pq.ParquetFile(file, pre_buffer=False).read(list(columns), use_threads=False)
 
     def rows(self, split: Split) -> np.ndarray:
         return np.flatnonzero(self.split == SPLITS.index(split))
@@ -49,6 +64,32 @@ class Shards:
 
     def paths(self, rows: np.ndarray) -> list[str]:
         return self._paths.take(rows).to_pylist()
+
+    def identities(self, rows: np.ndarray) -> pa.Table:
+        """What `duplicates.overlap` recognises these images and their groups by, in these shards or in others.
+
+        Version 1 recorded none of it, so the first call reads every image, and no image has a group.
+        """
+        if self._identities is None:
+            hashes = self._measured() if self.group is None else self._index(*HASHES)
+            classes = duplicates.class_keys(self.manifest.classes)[self.label]
+            self._identities = duplicates.identities(hashes, self.group, classes, self.manifest.name)
+        return self._identities.take(np.asarray(rows, dtype=np.int64))
+
+    def _measured(self) -> pa.Table:
+        count = len(self.label)
+        digests = np.empty(count, dtype=np.uint64)
+        signatures = np.empty((count, duplicates.SIGNATURE_BYTES), dtype=np.uint8)
+        with Progress("hashing images", count, "images") as progress:
+            for rows in np.split(np.arange(count), np.flatnonzero(np.diff(self.shard)) + 1):
+                thumbnails = []
+                for position, jpeg in self.read(rows):
+                    digests[rows[position]] = duplicates.digest(jpeg)
+                    thumbnails.append(duplicates.thumbnail(Image.open(io.BytesIO(jpeg), formats=["JPEG"])))
+                signatures[rows] = duplicates.signatures(thumbnails)
+                progress.advance(len(rows))
+        unknown = {"moment": np.zeros(count, dtype=np.uint16), "group_name": np.zeros(count, dtype=np.int64)}
+        return pa.table({"digest": digests, "signature": duplicates.signature_column(signatures), **unknown})
 
     def read(self, rows: np.ndarray) -> Iterator[tuple[int, bytes]]:
         """Yield (position in `rows`, JPEG) in storage order, so that each shard is opened once."""
