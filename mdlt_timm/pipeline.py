@@ -17,6 +17,7 @@ from mdlt_timm.runs.folder import RunFolder
 from mdlt_timm.runtime.distributed import Distributed
 from mdlt_timm.runtime.faults import Signals, explained
 from mdlt_timm.training import outputs, resume, setup
+from mdlt_timm.training.exporting import restore_model
 from mdlt_timm.training.fitting import fit_stage
 from mdlt_timm.training.loop import StageLoop
 
@@ -36,6 +37,7 @@ def run(recipes: list[Layer], out: Path, started: float) -> dict[str, Any]:
 
         if distributed.on_main(lambda: folder.finished):
             distributed.say(f"{folder.path} is already finished; nothing to train.")
+            distributed.on_main(lambda: restore_model(folder, config, subset))
             distributed.on_main(lambda: _write_views(folder, runtime))  # in case it was killed in its last seconds
         else:
             for reason in plan.reasons:
@@ -84,7 +86,7 @@ def _check_destinations(runtime: Runtime) -> None:
 
 def _write_views(folder: RunFolder, runtime: Runtime) -> None:
     """The card and the page, unless they are there: the user may have added to them."""
-    if folder.model.is_dir() and not (folder.model / "README.md").exists():
+    if not (folder.model / "README.md").exists():
         write_card(folder)
     if runtime.report and not folder.report_file.exists():
         from mdlt_timm.reporting.run.page import write_run_report  # matplotlib takes a while to import

@@ -13,6 +13,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     parser.add_argument("--data", required=True, metavar="SHARDS", help="a folder made by `mdlt prepare`, or its URL")
     parser.add_argument("--split", choices=["train", "val", "test"], default="test")
+    parser.add_argument(
+        "--keep-overlap", action="store_true", help="score copies and group-mates of training images too"
+    )
     parser.add_argument("--json", action="store_true")
 
 
@@ -22,6 +25,13 @@ def run(args: argparse.Namespace) -> None:
     from mdlt_timm.reporting.console import accuracy_table
 
     runtime = Runtime(workers=args.workers)
-    metrics = evaluate(args.model, args.data, split=args.split, precision=args.precision, runtime=runtime)
+    metrics = evaluate(
+        args.model,
+        args.data,
+        split=args.split,
+        keep_overlap=args.keep_overlap,
+        precision=args.precision,
+        runtime=runtime,
+    )
     if os.environ.get("RANK", "0") == "0":
         print(json.dumps(metrics) if args.json else accuracy_table({args.split: metrics}))

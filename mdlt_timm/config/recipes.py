@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from mdlt_timm.errors import UserError, unknown
+from mdlt_timm.runs.folder import upgraded
 
 Tree = dict[str, Any]
 
@@ -90,7 +91,7 @@ def parse(text: str | bytes, source: object) -> Any:
 
 
 def read(file: Path) -> Tree:
-    return mapping(parse(file.read_bytes(), file), str(file))
+    return upgraded(mapping(parse(file.read_bytes(), file), str(file)))
 
 
 def mapping(value: Any, what: str) -> Tree:

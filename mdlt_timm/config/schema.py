@@ -61,6 +61,7 @@ class Data(Settings):
     thin: Thinning = Field(default_factory=Thinning)
     # Pool the training domains' splits and validate on this share of them; needs a held-out domain to test on.
     resplit: float | None = Field(None, gt=0, lt=1)
+    keep_overlap: bool = False  # score copies and group-mates of training images too, as an official split does
     shots: Shots = Field(default_factory=Shots)
 
 
@@ -194,6 +195,7 @@ class Config(Settings):
     time_limit: Seconds | None = None  # what is not given is then planned to fit
     cpu_time_limit: Seconds | None = None  # the time_limit on a CPU, where none is given
     domains_per_batch: int = Field(8, ge=1, le=1024)
+    select_on: Literal["balanced", "mean"] = "balanced"  # the validation accuracy that chooses models
     precision: Precision | None = None
     data: Data = Field(default_factory=Data)
     model: Model = Field(default_factory=Model)

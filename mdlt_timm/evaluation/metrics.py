@@ -1,4 +1,4 @@
-"""Accuracy by domain and by shot."""
+"""Accuracy by domain, by shot and by class."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import numpy as np
 
 SHOTS = ("many", "medium", "few", "zero")
 COLUMNS = ("mean", "worst", *SHOTS)
+HEADLINES = ("mean", "balanced", "macro_f1")
 
 
 def shot_groups(train_counts: np.ndarray, many: int = 100, few: int = 20) -> dict[str, np.ndarray]:
@@ -30,6 +31,7 @@ def summarise(table: np.ndarray, groups: dict[str, np.ndarray], names: list[str]
     scored = {shot: mask & (images > 0) for shot, mask in groups.items()}
     return {
         "mean": float(np.mean(list(domains.values()))),
+        "balanced": balanced(table),
         "worst": min(domains.values()),
         **{shot: float(100 * np.mean(correct[m] / images[m])) if m.any() else None for shot, m in scored.items()},
         "domains": domains,
@@ -39,6 +41,29 @@ def summarise(table: np.ndarray, groups: dict[str, np.ndarray], names: list[str]
             "domains": {name: int(n) for name, _, n in present},
         },
     }
+
+
+def balanced(table: np.ndarray) -> float:
+    """Each domain's mean recall of the classes that it has, averaged over the domains."""
+    correct, images = table[:, table[1].any(1)]
+    return float(100 * np.mean((correct / images.clip(1)).sum(1) / (images > 0).sum(1)))
+
+
+def by_class(labels: np.ndarray, predictions: np.ndarray, names: list[str]) -> dict[str, Any]:
+    """Of all domains together. The macro F1 averages the classes that have images, so every model has the same ones."""
+    found = labels[labels == predictions]
+    right, images, called = (np.bincount(each, minlength=len(names)).tolist() for each in (found, labels, predictions))
+    classes = {
+        name: {
+            "precision": 100 * hits / calls if calls else None,
+            "recall": 100 * hits / n if n else None,
+            "f1": 200 * hits / (n + calls),
+            "images": n,
+        }
+        for name, hits, n, calls in zip(names, right, images, called, strict=True)
+        if n or calls
+    }
+    return {"macro_f1": float(np.mean([each["f1"] for each in classes.values() if each["images"]])), "classes": classes}
 
 
 def images_behind(metrics: dict[str, Any]) -> dict[str, int]:

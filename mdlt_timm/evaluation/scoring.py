@@ -1,14 +1,16 @@
 """A split's logits: predictions and their metrics."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from mdlt_timm.config.schema import Shots
 from mdlt_timm.data.shards.reader import Shards
-from mdlt_timm.evaluation.metrics import shot_groups, summarise, tally
+from mdlt_timm.evaluation.metrics import HEADLINES, by_class, shot_groups, summarise, tally
 
 
 @dataclass(frozen=True)
@@ -25,12 +27,36 @@ class Scored:
     metrics: dict[str, Any]
 
 
-def score(logits: Tensor, shards: Shards, rows: np.ndarray, counts: np.ndarray, shots: Shots) -> Scored:
-    """`counts` is N, which puts pairs in shot groups."""
-    domains, labels = shards.domain[rows], shards.label[rows]
-    log_p = logits.log_softmax(1).cpu().numpy()
-    predictions = log_p.argmax(1)
-    table = tally(domains, labels, predictions, counts.shape)
-    metrics = summarise(table, shot_groups(counts, shots.many, shots.few), shards.manifest.domains)
-    loss = -float(log_p[np.arange(len(rows)), labels].mean())
-    return Scored(rows, domains, labels, predictions, np.exp(log_p.max(1)), loss, table, metrics)
+def score(
+    logits: Iterable[Tensor],
+    shards: Shards,
+    rows: np.ndarray,
+    counts: np.ndarray,
+    shots: Shots,
+    classes: list[str] | None = None,
+    commonest: int | None = None,
+) -> Scored:
+    """`logits` come in pieces of consecutive rows. `counts` is N, which puts pairs in shot groups.
+
+    `classes` names the columns of both, where a model has further ones after the data's. The baseline always answers
+    `commonest`, by default the commonest class of N.
+    """
+    domains, labels, classes = shards.domain[rows], shards.label[rows], classes or shards.manifest.classes
+    pieces, done = [], 0
+    for piece in logits:
+        log_p = piece.log_softmax(1)
+        own = torch.from_numpy(labels[done : (done := done + len(piece))]).to(piece.device)
+        pieces.append((*log_p.max(1), log_p.gather(1, own[:, None])[:, 0]))
+    highest, predictions, log_p_own = (torch.cat(column).cpu().numpy() for column in zip(*pieces, strict=True))
+
+    def measured(answers: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+        table = tally(domains, labels, answers, counts.shape)
+        summary = summarise(table, shot_groups(counts, shots.many, shots.few), shards.manifest.domains)
+        return table, summary | by_class(labels, answers, classes)
+
+    table, metrics = measured(predictions)
+    if commonest is None:
+        commonest = int((counts.sum(0) if counts.any() else np.bincount(labels)).argmax())
+    trivial = measured(np.full_like(labels, commonest))[1]
+    metrics["baseline"] = {"class": classes[commonest], **{key: trivial[key] for key in HEADLINES}}
+    return Scored(rows, domains, labels, predictions, np.exp(highest), -float(log_p_own.mean()), table, metrics)

@@ -25,13 +25,16 @@ from mdlt_timm.runtime.progress import Progress, say
 @dataclass(frozen=True)
 class FileDecoder:
     size: int
+    value_range: tuple[float, float] | None = None
 
     def __call__(self, files: list[Path]) -> tuple[Tensor, list[str | None]]:
         """The readable files' pixels, and for each file why it is not readable."""
         images, faults = [], list[str | None]()
         for file in files:
             try:
-                images.append(np.asarray(resized(open_image(file.read_bytes()), self.size)))
+                images.append(
+                    np.asarray(resized(open_image(file.read_bytes(), value_range=self.value_range), self.size))
+                )
                 faults.append(None)
             except (UnreadableImage, OSError) as error:
                 faults.append(str(error))
@@ -60,7 +63,9 @@ def predict(
     results = []
     with explained(), Distributed(precision) as distributed:
         exported = load_exported(str(model))
-        batches = _file_features(Network(exported.backbone, distributed, Augment(), trains=False), files, workers)
+        network = Network(exported.backbone, distributed, Augment(), trains=False)
+        decoder = FileDecoder(network.backbone.image_size, exported.about.get("value_range"))
+        batches = _file_features(network, decoder, files, workers)
         if "context" in exported.head and (held := list(batches)):  # it reads the mean of all the input, as one domain
             batches = iter([([path for paths, _ in held for path in paths], torch.cat([f for _, f in held]))])
         for paths, features in batches:
@@ -73,12 +78,14 @@ def predict(
     return results
 
 
-def _file_features(network: Network, files: list[Path], workers: int | None) -> Iterator[tuple[list[Path], Tensor]]:
+def _file_features(
+    network: Network, decoder: FileDecoder, files: list[Path], workers: int | None
+) -> Iterator[tuple[list[Path], Tensor]]:
     distributed, size = network.distributed, network.batch_size
     batches = [files[start : start + size] for start in range(0, len(files), size)]
     # Unlike shards, originals can be large enough for decoding to outweigh the backbone even on a CPU.
     count = min(len(batches) - 1, distributed.cores, 16) if workers is None else workers
-    pool = Workers(FileDecoder(network.backbone.image_size), count, distributed.device.type == "cuda")
+    pool = Workers(decoder, count, distributed.device.type == "cuda")
     with closing(pool), Progress("predict", len(files), "img") as progress:
         for batch, (images, faults) in zip(batches, pool.map(batches), strict=True):
             for file, fault in zip(batch, faults, strict=True):

@@ -256,5 +256,6 @@ class Fit(Part):
     def forward(self, data: Splits, head: dict[str, Tensor]) -> dict[str, Tensor]:
         """From the folded head of the stage before, empty in the first stage, to a new "weight" and "bias".
 
-        A fit that learns from `data.val` adds "val_logits" [n, C], each row from a fit that did not see it.
+        A fit that learns from `data.val` adds "folds" [k, C, F + 1]: k classifiers with the bias last, of which the
+        i-th has seen no validation image whose group is i modulo k. They give the stage's validation accuracy.
         """

@@ -108,11 +108,11 @@ def members(data: Features, log_prior: Tensor, iterations: int) -> Tensor:
 
 
 def blend_weights(logits: Tensor, val: Features, log_prior: Tensor, evenness: float) -> Tensor:
-    """The shares of `logits` [K, n, C], times a common scale, with the least validation loss.
+    """The shares of `logits` [K, n, C], times a common scale, with the least class-balanced validation loss.
 
     A penalty worth `evenness` images keeps the shares near each other and the scale near 1.
     """
-    weights = sample_weights(val, len(log_prior), 0)
+    weights = sample_weights(val, len(log_prior), 1)
 
     def shares(point: Tensor) -> Tensor:
         return point[1:].softmax(0) * point[0].exp()
@@ -152,16 +152,19 @@ class Ensemble(Fit, name="ensemble"):
 
         inputs = F.pad(val.z, (0, 1), value=1)
         heads = fitted(both if data.learns_from_val else train)
-        logits = inputs @ heads.mT
+        logits, folds = inputs @ heads.mT, []
         for fold in range(FOLDS) if data.learns_from_val else ():
             held = val.groups % FOLDS == fold
-            logits[:, held] = inputs[held] @ fitted(train.joined(val.where(~held))).mT
+            folds.append(fitted(train.joined(val.where(~held))))
+            logits[:, held] = inputs[held] @ folds[-1].mT
         # Cross-validation underrates what the members gain from the validation images, so it then counts for less.
-        evenness = 100 if data.learns_from_val else 3
-        shares = blend_weights(logits, val, log_prior, evenness)
-        blended = torch.tensordot(shares, heads, 1)
-        result = {"weight": blended[:, :-1], "bias": blended[:, -1] + log_prior}
-        return result | ({"val_logits": torch.tensordot(shares, logits, 1) + log_prior} if data.learns_from_val else {})
+        shares = blend_weights(logits, val, log_prior, evenness=100 if folds else 3)
+
+        def blended(heads: Tensor) -> Tensor:
+            return torch.tensordot(shares, heads, 1) + F.pad(log_prior[:, None], (heads.shape[2] - 1, 0))
+
+        result = {"weight": blended(heads)[:, :-1], "bias": blended(heads)[:, -1]}
+        return result | ({"folds": torch.stack([blended(fold) for fold in folds])} if folds else {})
 
 
 class CosineProbe(Fit, name="cosine"):

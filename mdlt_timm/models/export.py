@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import snapshot_download
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from timm.data import resolve_model_data_config
 from timm.models import save_for_hf
@@ -48,12 +49,27 @@ def export(backbone: Backbone, head: dict[str, Tensor], folder: Path, about: dic
     write_json(folder / ABOUT, {"format_version": FORMAT_VERSION, **about})
 
 
+def is_whole(folder: Path) -> bool:
+    """Whether each file of an export is there, and not cut short."""
+    inner = (folder / INNER).is_dir() or (folder / CONTEXT).exists()
+    plain = folder / INNER if inner else folder
+    try:
+        for file in (folder / ABOUT, plain / "config.json"):
+            json.loads(file.read_bytes())
+        for file in (plain / "model.safetensors", *[folder / CONTEXT] * inner):
+            safe_open(file, "pt")
+    except (OSError, ValueError, SafetensorError):
+        return False
+    return True
+
+
 @dataclass(frozen=True)
 class Exported:
     backbone: Backbone
     head: dict[str, Tensor]  # folded, on the backbone's output
     classes: list[str]
     about: dict[str, Any]  # empty for a timm model from elsewhere
+    folder: Path
 
 
 def locate(model: str) -> Path:
@@ -67,6 +83,8 @@ def locate(model: str) -> Path:
     run = RunFolder(folder)
     if run.config_file.is_file():
         run.existing(run.results_file)
+        if not is_whole(run.model):
+            raise UserError(f"{run.model} is missing or damaged. Run its `mdlt train` command again to export it anew.")
         return run.model
     return folder
 
@@ -85,4 +103,4 @@ def load_exported(model: str) -> Exported:
     if not isinstance(classes, list):
         raise UserError(f"{model} does not name its classes (label_names in config.json). Give a model made by mdlt.")
     backbone = Backbone(network, resolve_model_data_config(network)["input_size"][-1])
-    return Exported(backbone, {**backbone.own_head(), **context}, classes, about)
+    return Exported(backbone, {**backbone.own_head(), **context}, classes, about, folder)

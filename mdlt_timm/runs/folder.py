@@ -12,6 +12,14 @@ from mdlt_timm.runtime.files import parsing, versioned
 FORMAT_VERSION = 1
 
 
+def upgraded(config: dict[str, Any]) -> dict[str, Any]:
+    """A config.yaml, or any other recipe, in today's terms. Only the first has a format version."""
+    if "format_version" not in config or "select_on" in config:
+        return config
+    data = {"data": {"keep_overlap": True, **config["data"]}} if isinstance(config.get("data"), dict) else {}
+    return {**config, **data, "select_on": "mean"}  # 0.1.0 had no other rules
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path = Path(path)
@@ -21,6 +29,8 @@ class RunFolder:
         self.throughput_file = path / "throughput.jsonl"  # apart, so that metrics.jsonl repeats to the bit
         self.results_file = path / "results.json"  # written last: a run that has it is finished
         self.predictions_file = path / "predictions.csv"
+        self.test_groups_file = path / "test_groups.parquet"  # which rows of predictions.csv are not independent
+        self.trained_on_file = path / "trained_on.parquet"  # the images that the model learnt from, by content
         self.report_file = path / "report.html"
         self.checkpoints = path / "checkpoints"
         self.analysis = path / "analysis"
@@ -46,7 +56,7 @@ class RunFolder:
 
     def config(self) -> dict[str, Any]:
         """As plain data: reading a run never imports the user's own parts."""
-        return self._read(self.config_file, yaml.safe_load)
+        return upgraded(self._read(self.config_file, yaml.safe_load))
 
     def record(self) -> dict[str, Any]:
         return self._read(self.record_file, json.loads)
@@ -54,10 +64,29 @@ class RunFolder:
     def results(self) -> dict[str, Any]:
         return self._read(self.results_file, json.loads)
 
+    def val_accuracy(self) -> float:
+        """Of the kind that the run selected on."""
+        results = self.results()
+        return results["val"][results.get("selected_on", "mean")]
+
     def metrics(self) -> list[dict[str, Any]]:
-        return [json.loads(line) for line in self.existing(self.metrics_file).read_bytes().splitlines()]
+        """The whole lines: a full disk or a broken copy can leave half of the last."""
+        with parsing(self.damaged(self.metrics_file)):
+            return [json.loads(line) for line in self.existing(self.metrics_file).read_bytes().split(b"\n")[:-1]]
+
+    def test_groups(self) -> dict[str, int] | None:
+        """By path, a number that test images of one burst or group share. None if the shards knew of none."""
+        import pyarrow.parquet as pq  # too slow for `mdlt --help`
+
+        if not self.test_groups_file.is_file():
+            return None
+        with parsing(self.damaged(self.test_groups_file), OSError):
+            columns = pq.read_table(self.test_groups_file).to_pydict()
+            return dict(zip(columns["path"], columns["group"], strict=True))
+
+    def damaged(self, file: Path) -> UserError:
+        return UserError(f"{file} is damaged, or was not written by mdlt. Restore it, or use another folder.")
 
     def _read(self, file: Path, parse: Any) -> dict[str, Any]:
-        damaged = UserError(f"{file} is damaged, or was not written by mdlt. Restore it, or use another folder.")
-        with parsing(damaged, yaml.YAMLError):
+        with parsing(self.damaged(file), yaml.YAMLError):
             return versioned(file, parse(self.existing(file).read_bytes()), FORMAT_VERSION)

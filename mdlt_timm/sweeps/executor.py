@@ -95,7 +95,7 @@ def carry_out(jobs: list[Job], parallel: int | None) -> list[Job]:
     say(f"{len(waiting)} of {len(jobs)} runs to do, {len(free)} at a time")
 
     def ended(job: Job, fault: str | None) -> None:
-        outcome = f"failed: {fault}" if fault else f"validation {job.folder.results()['val']['mean']:.1f}%"
+        outcome = f"failed: {fault}" if fault else f"validation {job.folder.val_accuracy():.1f}%"
         say(f"[{len(jobs) - len(waiting) - len(running)}/{len(jobs)}] {job.path}: {outcome}")
         if fault:
             failed.append(job)

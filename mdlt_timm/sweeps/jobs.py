@@ -75,7 +75,7 @@ def choose(first: list[Job], *, patient: bool) -> dict[str, int]:
     for folder, jobs in trials.items():
         finished = [job for job in jobs if job.folder.finished]
         if len(finished) >= (len(jobs) if patient else 1):
-            chosen[folder] = max(finished, key=lambda job: job.folder.results()["val"]["mean"]).trial
+            chosen[folder] = max(finished, key=lambda job: job.folder.val_accuracy()).trial
     return chosen
 
 

@@ -198,15 +198,16 @@ class StageLoop:
             if not math.isfinite(scored.loss):
                 raise self.diverged(f"the validation loss became {scored.loss} at step {self.position.step - 1}")
             eligible = self.stage.select == "best" or self.position.step == self.steps
-            if eligible and self.replaces_best(scored.metrics["mean"]):
+            if eligible and self.replaces_best(scored.metrics):
                 self.keep(self.position.step - 1, scored.metrics, head)
         self.state.log_validation(self.name, self.position.step - 1, scored)
 
-    def replaces_best(self, accuracy: float) -> bool:
+    def replaces_best(self, val: dict[str, Any]) -> bool:
         """A small validation set soon saturates, so a tie goes to the later step. The stage before must be beaten."""
         if (best := self.position.best) is None:
             return True
-        return accuracy > best["val"]["mean"] or (accuracy == best["val"]["mean"] and best["step"] is not None)
+        lead = self.state.lead(val, best["val"])
+        return lead > 0 or (lead == 0 and best["step"] is not None)
 
     def keep(self, step: int | None, val: dict[str, Any], head: Tensors) -> None:
         weights = {} if self.frozen else {name: t.clone() for name, t in self.backbone.state_dict().items()}

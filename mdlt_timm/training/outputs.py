@@ -1,14 +1,19 @@
 """The files of a finished run: predictions, the model, the analyses and results.json."""
 
 import shutil
+from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from mdlt_timm.evaluation import analysis
 from mdlt_timm.evaluation.scoring import Scored
-from mdlt_timm.models.export import export
 from mdlt_timm.runs.folder import FORMAT_VERSION, RunFolder
 from mdlt_timm.runtime.files import atomic, flush, write_csv, write_json
+from mdlt_timm.training.exporting import write_model
 from mdlt_timm.training.resume import record_time
+from mdlt_timm.training.setup import learnt_from
 from mdlt_timm.training.state import TrainState
 
 
@@ -24,7 +29,8 @@ def write(state: TrainState, folder: RunFolder) -> None:
         return
     with timed("export"):
         _write_predictions(state, folder, test)
-        _write_model(state, folder)
+        write_model(folder, state.config, subset, state.extractor.network.backbone, state.head, state.finished)
+        _write_table(learnt_from(state.config, subset), folder.trained_on_file)
     if report:
         with timed("analysis"):
             tested = state.features_of("test", subset.test).cpu().numpy()
@@ -41,6 +47,7 @@ def _results(state: TrainState, test: Scored) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "name": config.name,
         "seed": config.seed,
+        "selected_on": config.select_on,
         "test": test.metrics,
         "val": stages[-1]["val"],
         "stages": stages,
@@ -68,22 +75,13 @@ def _write_predictions(state: TrainState, folder: RunFolder, test: Scored) -> No
     rows = [(path, domains[d], classes[c], classes[p], round(q, 6)) for path, d, c, p, q in zip(*columns, strict=True)]
     with atomic(folder.predictions_file) as scratch, scratch.open("w", encoding="utf-8") as file:
         write_csv(file, [("path", "domain", "label", "prediction", "confidence"), *sorted(rows)])
+    if shards.group is not None:
+        _write_table(pa.table({"path": columns[0], "group": shards.group[test.rows]}), folder.test_groups_file)
 
 
-def _write_model(state: TrainState, folder: RunFolder) -> None:
-    data, manifest = state.config.data, state.subset.shards.manifest
-    about = {
-        "classes": manifest.classes,
-        "domains": manifest.domains,
-        "train_counts": state.subset.counts.tolist(),
-        # With these, `evaluate` on the same data takes the same images as the run did.
-        "data_fingerprint": manifest.fingerprint,
-        "seed": state.config.seed,
-        "learnt_from_val": any(stage.get("learnt_from_val") for stage in state.finished),
-        "view": data.model_dump(exclude={"location", "holdout"}),
-        "held_out": [manifest.domains.index(name) for name in data.holdout],
-    }
-    export(state.extractor.network.backbone, state.head, folder.model, about)
+def _write_table(table: pa.Table, file: Path) -> None:
+    with atomic(file) as scratch:
+        pq.write_table(table, scratch, compression="zstd")
 
 
 def _finish(folder: RunFolder, results: dict[str, Any]) -> None:
@@ -92,6 +90,6 @@ def _finish(folder: RunFolder, results: dict[str, Any]) -> None:
     for file in (folder.metrics_file, *(file for inside in written for file in inside.rglob("*"))):
         if file.is_file():
             flush(file)
-            if file.suffix == ".safetensors":  # written for their owner alone, whatever the umask
-                shutil.copymode(folder.config_file, file)
+    for file in folder.checkpoints.glob("*.safetensors"):  # written for their owner alone, whatever the umask
+        shutil.copymode(folder.config_file, file)
     write_json(folder.results_file, results)

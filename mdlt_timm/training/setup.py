@@ -4,11 +4,14 @@ import io
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, redirect_stderr
+from functools import partial
+from itertools import starmap
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 from timm.layers import PatchEmbed
 
@@ -18,10 +21,11 @@ from mdlt_timm.config.schema import DEMO_DATA, Config
 from mdlt_timm.data.demo import prepare_demo
 from mdlt_timm.data.loading.loader import Decoder, Request
 from mdlt_timm.data.loading.sampler import BatchSampler
-from mdlt_timm.data.loading.subset import Subset
+from mdlt_timm.data.loading.subset import Overlap, Subset
 from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.data.sources.base import position_of
 from mdlt_timm.errors import UserError, listing
+from mdlt_timm.evaluation import leaks
 from mdlt_timm.models.backbone import Backbone
 from mdlt_timm.models.extractor import FeatureExtractor, Network
 from mdlt_timm.models.feature_cache import FeatureCache
@@ -66,11 +70,7 @@ def resolve_for(
         raise UserError(
             f"the data has one class, {manifest.classes[0]!r}. Prepare folders of <domain>/<class>/<image>."
         )
-    if manifest.reduced and (size := model.image_size or 0) > manifest.size:
-        raise UserError(
-            f"images were reduced to {manifest.size} pixels, and would have to be blown up to {size}. "
-            f"Lower --image-size, or prepare the data again with --size {size}."
-        )
+    subset.require_size(model.image_size or 0, "Lower --image-size")
     for stage in config.stages.values():
         check_optimizer(stage.optimizer)
         if model.compile == "graphs" and "update" in stage.chosen():
@@ -78,9 +78,24 @@ def resolve_for(
                 f"{stage.update.name} holds gradients across forward passes, which a CUDA graph would overwrite. "
                 "Set model.compile to kernels."
             )
+    subset.val, subset.test, subset.overlap = distributed.on_main(lambda: _without_leaks(config, subset))
     planner = Planner(config, subset, distributed, started)
     planner.plan = distributed.on_main(lambda: planner.run(estimate=estimate))  # one clock, so that all plan alike
     return planner.resolved(), subset, planner.plan
+
+
+def learnt_from(config: Config, subset: Subset) -> pa.Table:
+    val = any(stage.fit and stage.learns_from_val for stage in config.running().values())
+    return leaks.learnt_from(subset, val=val, start=config.model.name if config.model.pretrained else "")
+
+
+def _without_leaks(config: Config, subset: Subset) -> tuple[np.ndarray, np.ndarray, dict[str, Overlap]]:
+    screened = partial(
+        leaks.screened, subset, keep=config.data.keep_overlap, how_to_keep="--set data.keep_overlap=true"
+    )
+    test, in_test = screened("test", learnt_from(config, subset))
+    val, in_val = screened("val", leaks.learnt_from(subset, val=False))
+    return val, test, {"val": in_val, "test": in_test}
 
 
 def start(
@@ -112,6 +127,8 @@ def start(
     sizes = f"{len(subset.train)} training images in {domains} domain{'s' * (domains > 1)}"
     hardware = f"{distributed.count} × {distributed.device.type}, {distributed.precision}"
     distributed.say(f"{config.name}: {config.model.name} at {config.model.image_size} px, {sizes}, {hardware}")
+    for line in filter(None, starmap(leaks.notice, subset.overlap.items())):
+        distributed.say(line)
     for doubt in doubts(config, network.backbone):
         distributed.say(f"Warning: {doubt}")
     if newest:
@@ -172,7 +189,7 @@ def borrowed_model(config: Config, shards: Shards) -> dict[str, Any]:
         raise UserError(
             f"{source.path} was trained on other data. To start from its weights, use --model local-dir:{source.model}."
         )
-    shaping = ("seed", "batch_size", "domains_per_batch", "data", "model", "augment")
+    shaping = ("seed", "batch_size", "domains_per_batch", "select_on", "data", "model", "augment")
     if changed := resume.differences(source, config, shaping):
         raise UserError(
             f"{source.path} was trained otherwise: {listing(changed, 3)}. Leave those settings as it had them."

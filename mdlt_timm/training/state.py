@@ -1,5 +1,6 @@
 """What the stages of a run share."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ from mdlt_timm.data.loading.subset import Subset
 from mdlt_timm.evaluation.scoring import Scored, score
 from mdlt_timm.models.extractor import FeatureExtractor
 from mdlt_timm.models.feature_cache import FeatureCache
-from mdlt_timm.models.head import classify
+from mdlt_timm.models.head import logits_in_pieces
 from mdlt_timm.runtime.distributed import Distributed
 from mdlt_timm.runtime.faults import Signals
 from mdlt_timm.training.checkpoints import Checkpoints
@@ -54,21 +55,28 @@ class TrainState:
         self.features[split] = rows, compute(split, rows)
         return self.features[split][1]
 
-    def score(self, split: str, head: Tensors, logits: Tensor | None = None) -> Scored:
+    def score(self, split: str, head: Tensors, logits: Iterable[Tensor] | None = None) -> Scored:
         """`logits` stand in for those of a head that has learnt from this split."""
         subset, rows = self.subset, getattr(self.subset, split)
         with self.logger.timed("validation" if split == "val" else split):
             if logits is None:
-                logits = classify(head, self.features_of(split, rows), subset.shards.domain[rows])
-            return score(logits, subset.shards, rows, subset.counts, self.config.data.shots)
+                logits = logits_in_pieces(head, self.features_of(split, rows), subset.shards.domain[rows])
+            scored = score(logits, subset.shards, rows, subset.counts, self.config.data.shots)
+        scored.metrics["overlap"] = subset.overlap.get(split)
+        return scored
+
+    def lead(self, val: dict[str, Any], other: dict[str, Any]) -> float:
+        """Of one model's validation metrics over another's. Equal accuracies tie, however their sums were rounded."""
+        return round(val[self.config.select_on] - other[self.config.select_on], 9)
 
     def stamp(self, stage: str, step: int) -> dict[str, Any]:
         before = sum(self.config.stages[done["name"]].steps for done in self.finished)
         return {"stage": stage, "step": step, "run_step": before + step}
 
     def log_validation(self, stage: str, step: int, scored: Scored) -> None:
-        self.logger.metrics({**self.stamp(stage, step), "val": scored.metrics, "val_loss": scored.loss})
-        self.distributed.say(f"{stage}: step {step}, validation {scored.metrics['mean']:.1f}%")
+        val = {key: value for key, value in scored.metrics.items() if key not in ("classes", "baseline", "overlap")}
+        self.logger.metrics({**self.stamp(stage, step), "val": val, "val_loss": scored.loss})
+        self.distributed.say(f"{stage}: step {step}, validation {val[self.config.select_on]:.1f}%")
 
     def load_backbone(self, weights: Tensors) -> None:
         self.extractor.network.backbone.load_state_dict(weights)

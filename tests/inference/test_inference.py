@@ -45,12 +45,42 @@ def test_evaluate_joins_classes_and_domains_by_name(tiny_run, tiny_shards, tmp_p
     assert status == 1
     assert "no train images" in errors
 
-    shutil.copytree(tiny_shards.parent / "images/day/blue", tmp_path / "other/day/purple")
-    shutil.copytree(tiny_shards.parent / "images/day/green", tmp_path / "other/day/green")
-    mdlt_timm.prepare(tmp_path / "other", tmp_path / "foreign")
+
+def test_evaluate_scores_the_classes_that_the_model_knows_and_counts_the_rest(tiny_run, tiny_shards, tmp_path, mdlt):
+    rows = [row for row in table((tiny_run / "predictions.csv").read_text()) if row["domain"] == "day"]
+    for row in rows:
+        folder = tmp_path / "some/test/day" / {"blue": "azure", "red": "ruby"}.get(row["label"], row["label"])
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(tiny_shards.parent / "images" / row["path"], folder)
+    mdlt_timm.prepare(tmp_path / "some", tmp_path / "shards")
+    metrics, known = (
+        mdlt_timm.evaluate(tiny_run, tmp_path / "shards"),
+        [r for r in rows if r["label"] in ("green", "yellow")],
+    )
+    assert (metrics["unknown_classes"], metrics["images"]["all"]) == ({"azure": 3, "ruby": 3}, 6)
+    assert metrics["mean"] == pytest.approx(100 * sum(row["label"] == row["prediction"] for row in known) / 6)
+    assert set(metrics["classes"]) == {"green", "yellow", *(row["prediction"] for row in known)}
+    assert metrics["baseline"] == {"class": "red", "mean": 0, "balanced": 0, "macro_f1": 0}
+
+    for name in ("green", "yellow"):
+        shutil.rmtree(tmp_path / "some/test/day" / name)
+    mdlt_timm.prepare(tmp_path / "some", tmp_path / "foreign")
     status, _, errors = mdlt("evaluate", tiny_run, "--data", tmp_path / "foreign")
-    assert status == 1
-    assert "no class 'purple'" in errors
+    assert status == 1 and "no class 'azure'" in errors
+
+
+def test_evaluate_does_not_enlarge_what_prepare_reduced(tiny_run, tiny_shards, tmp_path, mdlt):
+    source = tiny_shards.parent
+    mdlt_timm.prepare(source / "images", tmp_path / "small", split_file=source / "split.csv", size=8)
+    status, _, errors = mdlt("evaluate", tiny_run, "--data", tmp_path / "small")
+    assert status == 1 and "--size 16" in errors
+
+
+@pytest.mark.parametrize("recipe", ["mtl", "quick"])
+def test_scoring_in_pieces_changes_nothing(recipe, tiny_shards, tmp_path, monkeypatch):
+    whole = tiny.train(recipe, data=tiny_shards, out=tmp_path / "whole")
+    monkeypatch.setattr("mdlt_timm.models.head.PIECE", 4 * 5)
+    assert tiny.train(recipe, data=tiny_shards, out=tmp_path / "pieces") == whole
 
 
 def test_evaluate_joins_spellings_as_prepare_does(tiny_run, tiny_shards, tmp_path):

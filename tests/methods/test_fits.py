@@ -104,7 +104,7 @@ def test_classes_that_each_domain_has_to_itself_are_told_apart():
 def test_validation_images_teach_only_where_the_recipe_says_so():
     train, val, test = draw([[40, 40, 40, 0]], 1), draw([[12] * 4], 2), draw([[0, 0, 0, 50]], 3)
     selected, learnt = (fit("ensemble", train, val, learns) for learns in (False, True))
-    assert "val_logits" not in selected
+    assert "folds" not in selected
     assert accuracy(selected, test) < 0.6 < 0.9 < accuracy(learnt, test)
 
 
@@ -119,7 +119,9 @@ def test_a_fit_is_never_scored_on_a_group_that_it_saw():
     train, val = noise(4), noise(80)
 
     def scored(val):
-        return (fit("ensemble", train, val, True)["val_logits"].argmax(1) == val.labels).float().mean()
+        heads = fit("ensemble", train, val, True)["folds"][val.groups % 2]
+        logits = (heads[..., :-1] @ val.z[..., None])[..., 0] + heads[..., -1]
+        return (logits.argmax(1) == val.labels).float().mean()
 
     assert scored(val) < 0.65 and scored(replace(val, groups=torch.arange(240))) > 0.9
 

@@ -61,7 +61,9 @@ class Cooler(Fit):
 
 class Peeking(NearestMean):
     def forward(self, data, head):
-        return {**super().forward(data, head), "val_logits": torch.eye(4)[(data.val.labels + 1) % 4]}
+        folds = torch.zeros(2, 4, data.val.z.shape[1] + 1)
+        folds[0, 1, -1] = folds[1, 2, -1] = 1  # one always says green, the other red
+        return {**super().forward(data, head), "folds": folds}
 
 class Transposed(NearestMean):
     def forward(self, data, head):
@@ -139,9 +141,11 @@ def test_fits_make_and_rescale_a_classifier_without_steps(tiny_shards):
     assert folder.report_file.is_file()
 
 
-def test_a_fit_that_learns_from_validation_is_scored_on_its_own_logits(tiny_shards):
+def test_a_fit_that_learns_from_validation_is_scored_by_its_folds(tiny_shards):
     results = tiny.train("erm", recipe("stages: {means: {fit: mine.py:Peeking}}"), data=tiny_shards, out="run")
-    assert results["val"]["mean"] == 0 < results["test"]["mean"]
+    recalls = {split: [each["recall"] for each in results[split]["classes"].values()] for split in ("val", "test")}
+    # A class's three pairs are three groups, numbered in turn from 0, 3, 6 and 9.
+    assert recalls["val"] == pytest.approx([0, 100 / 3, 100 / 3, 0]) and recalls["test"][0] > 0
 
 
 def test_a_fit_of_the_wrong_shape_is_named(tiny_shards):

@@ -14,6 +14,7 @@ from mdlt_timm.config import merge
 from mdlt_timm.config.load import load_config
 from mdlt_timm.config.recipes import read
 from mdlt_timm.data.shards.reader import Shards
+from mdlt_timm.errors import UserError
 from mdlt_timm.runs.folder import RunFolder
 from mdlt_timm.runtime.files import exclusive, write_json
 from tests import tiny
@@ -222,3 +223,33 @@ def test_init_refuses_what_would_make_the_record_untrue(runs, tiny_shards, other
     swapped = shutil.copytree(source, tmp_path / "swapped")
     shutil.copy(RunFolder(runs / "whole").stage_model("classifier"), RunFolder(swapped).stage_model("representation"))
     assert "started from another model" in message(swapped)
+
+
+@pytest.mark.parametrize("lost", ["model", "model/model.safetensors", "model/config.json", "model/mdlt.json"])
+def test_a_lost_or_cut_model_is_exported_again(lost, tiny_run, tiny_shards, tmp_path, mdlt):
+    run = shutil.copytree(tiny_run, tmp_path / "run")
+    if lost == "model":
+        shutil.rmtree(run / lost)
+    else:
+        os.truncate(run / lost, (run / lost).stat().st_size // 2)
+    status, _, errors = mdlt("evaluate", run, "--data", tiny_shards)
+    assert status == 1 and "command again" in errors
+    tiny.train("boda", data=tiny_shards, out=run, steps=41)
+    for name in ("results.json", *(f"model/{file.name}" for file in (tiny_run / "model").iterdir())):
+        assert (run / name).read_bytes() == (tiny_run / name).read_bytes()
+
+
+def test_a_lost_model_without_its_checkpoint_is_not_trained_over(tiny_run, tiny_shards, tmp_path):
+    run = shutil.copytree(tiny_run, tmp_path / "run", ignore=shutil.ignore_patterns("model", "checkpoints"))
+    with pytest.raises(UserError, match="is gone too"):
+        tiny.train("boda", data=tiny_shards, out=run, steps=41)
+    assert (run / "results.json").read_bytes() == (tiny_run / "results.json").read_bytes()
+
+
+def test_a_cut_log_gives_its_whole_lines(tiny_run, tmp_path):
+    run, whole = RunFolder(shutil.copytree(tiny_run, tmp_path / "run")), RunFolder(tiny_run).metrics()
+    os.truncate(run.metrics_file, run.metrics_file.stat().st_size - 9)
+    assert run.metrics() == whole[:-1]
+    run.metrics_file.write_text("{\n{}\n")
+    with pytest.raises(UserError, match=r"metrics\.jsonl is damaged"):
+        run.metrics()

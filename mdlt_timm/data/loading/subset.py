@@ -1,5 +1,7 @@
 """Which rows of the index a run trains, validates and tests on. Holding out or thinning copies no image."""
 
+from typing import TypedDict
+
 import numpy as np
 
 from mdlt_timm.config.schema import Data
@@ -10,6 +12,14 @@ from mdlt_timm.errors import UserError
 from mdlt_timm.runtime import rng
 
 SMALLEST_HALVED = 6  # two bursts of three
+
+
+class Overlap(TypedDict):
+    """The images of a split that leak from training."""
+
+    copies: int
+    group_mates: int
+    left_out: bool
 
 
 class Subset:
@@ -28,6 +38,7 @@ class Subset:
             domain, label = shards.domain[self.train], shards.label[self.train]
             self.train = self.train[thin(domain, label, ratio=data.thin.ratio, classes=data.thin.classes, seed=seed)]
         self.counts = shards.counts(self.train)
+        self.overlap: dict[str, Overlap] = {}  # by split, once it has been looked for
         # By row, a training image's number for its random draws. Unlike the row, it ignores held-out images.
         self.place = np.full(len(shards.domain), -1)
         self.place[self.train[np.argsort(shards.domain[self.train], kind="stable")]] = np.arange(len(self.train))
@@ -53,14 +64,28 @@ class Subset:
     def groups(self, rows: np.ndarray) -> np.ndarray:
         """A number for each row, shared by those that may be frames of one scene.
 
-        Shards don't record groups, but cameras number their files in order: a group is a small pair, or the first or
+        Not every scene is recorded, but cameras number their files in order: a group is a small pair, or the first or
         second half of a larger one by path. A class's groups have consecutive numbers, so even and odd ones share it.
+        What the shards do record as one group takes the number of its first row.
         """
         pair = self.shards.label[rows] * len(self.counts) + self.shards.domain[rows]
         order = np.lexsort((np.array(self.shards.paths(rows)), pair))
         _, first, sizes = np.unique(pair[order], return_index=True, return_counts=True)
         starts = np.concatenate([first, (first + sizes // 2)[sizes >= SMALLEST_HALVED]])
-        return (np.bincount(starts, minlength=len(rows)).cumsum() - 1)[np.argsort(order)]
+        numbers = (np.bincount(starts, minlength=len(rows)).cumsum() - 1)[np.argsort(order)]
+        if self.shards.group is None:
+            return numbers
+        _, leader, member = np.unique(self.shards.group[rows], return_index=True, return_inverse=True)
+        return numbers[leader[member]]
+
+    def require_size(self, size: int, or_else: str = "") -> None:
+        """`or_else` is another way out, as the start of a sentence."""
+        manifest = self.shards.manifest
+        if manifest.reduced and size > manifest.size:
+            raise UserError(
+                f"images were reduced to {manifest.size} pixels, and would have to be blown up to {size}. "
+                f"{f'{or_else}, or prepare' if or_else else 'Prepare'} the data again with --size {size}."
+            )
 
     def require(self, *splits: Split) -> None:
         for split in splits:
