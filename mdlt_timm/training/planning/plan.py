@@ -3,7 +3,6 @@
 import math
 import re
 import time
-from bisect import bisect_right
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,21 +10,18 @@ import numpy as np
 from tqdm import tqdm
 
 from mdlt_timm.config.resolve import Resolved, resolve, updated
-from mdlt_timm.config.schema import MAIN_STAGE, Config
+from mdlt_timm.config.schema import Config
 from mdlt_timm.data.loading.subset import Subset
 from mdlt_timm.errors import UserError
 from mdlt_timm.models.backbone import describe
 from mdlt_timm.runtime.distributed import Distributed
+from mdlt_timm.training.planning.budget import Budget
 from mdlt_timm.training.planning.memory import batch_images, plan_memory
 from mdlt_timm.training.planning.pilot import Pilot
-from mdlt_timm.training.planning.timing import Costs, measure, run_seconds, step_seconds
+from mdlt_timm.training.planning.timing import Costs, measure, run_seconds
 
-MAIN = f"stages.{MAIN_STAGE}."
 LARGEST_DEFAULT_SIZE = 224  # DINOv2's own 518 would cost five times as much
-SMALLEST_SIZE, PILOT_SIZE = 56, 64
-USED = 0.9  # of the time limit, since the machine's speed wavers
-ENOUGH_IMAGES = 9_600  # for fine-tuning to have done most of its work; only past it does time buy larger images
-FEWEST_STEPS = 31
+PILOT_SIZE = 64
 # Accuracies of the pilot. From the last, at twice its size, large images on a frozen backbone beat tuning on small.
 UNFAMILIAR, FAMILIAR, SEPARABLE = 0.45, 0.65, 0.85
 
@@ -75,9 +71,9 @@ class Planner:
             if stage.optimizer.highest_lr:
                 self._choose_rate(f"stages.{name}.optimizer.", stage.optimizer.lr, stage.optimizer.highest_lr)
         if estimate or config.time_limit or (is_open and (limit or config.batch_images)):
-            costs = self._measure()
+            costs = self.measure()
             if limit and is_open:
-                costs = self._fit_into(limit, costs)
+                costs = Budget(self, limit, costs).spend()
             self._estimate(costs, limit)
         self.distributed.accelerator.free_memory()  # of the backbones that were tried
         return plan
@@ -91,19 +87,13 @@ class Planner:
             f"Learning rate {rate:g}, as a pilot on the pretrained features scores {accuracy:.0%}."
         )
 
-    def _needs_no_tuning(self) -> bool:
+    def needs_no_tuning(self) -> bool:
         return self.pilot.accuracy() > UNFAMILIAR and self._pilot(2 * PILOT_SIZE).accuracy() >= SEPARABLE
 
-    def _batch_size(self, images: int) -> int:
-        """Large data gets up to four times the batch, as the number of steps is bounded."""
-        images = min(4 * images, max(images, len(self.subset.train) // 250))
-        each = max(2, round(images / min(self.config.domains_per_batch, len(self.subset.training_domains))))
-        return math.ceil(each / self.distributed.count) * self.distributed.count
-
-    def _measure(self, more: dict[str, Any] | None = None) -> Costs:
+    def measure(self, more: dict[str, Any] | None = None) -> Costs:
         return measure(self.resolved(more), self.subset, self.distributed)
 
-    def _seconds(self, costs: Costs, more: dict[str, Any]) -> float:
+    def seconds(self, costs: Costs, more: dict[str, Any]) -> float:
         """Of the whole command, with these settings at the size of `costs`."""
         try:
             config = self.resolved({**more, "model.image_size": costs.size})
@@ -111,87 +101,15 @@ class Planner:
             return 0
         return time.perf_counter() - self.started + run_seconds(config, self.subset, costs, self.distributed)
 
-    def _fit_into(self, limit: float, costs: Costs) -> Costs:
-        config, settings, budget = self.config, self.plan.settings, USED * limit
-        if self._seconds(costs, {}) <= budget:
-            return costs
-        main = config.running().get(MAIN_STAGE)
-        tunes = bool(main and not (main.steps or main.epochs or main.fit))
-        usual = self.resolved().stages[MAIN_STAGE].steps if tunes else 0
-        batch = batch_images(self.resolved(), self.subset)
-        smaller = range((costs.size - 1) // self.unit * self.unit, SMALLEST_SIZE - 1, -self.unit)
-        sizes = [costs.size, *(() if config.model.image_size else smaller)]
-
-        def largest(among: list[int], more: dict[str, Any]) -> int:
-            return next((size for size in among if self._seconds(costs.at(size), more) <= budget), among[-1])
-
-        def lasting(steps: int, at: Costs) -> dict[str, Any]:
-            """Validation may take a tenth of the stage."""
-            if not main or main.validate_every:
-                return {f"{MAIN}steps": steps}
-            resolved = self.resolved({"model.image_size": at.size})
-            step = step_seconds(resolved, resolved.stages[MAIN_STAGE], self.subset, at, self.distributed)
-            every = math.ceil(10 * len(self.subset.val) * at.forward / self.distributed.count / step)
-            return {
-                f"{MAIN}steps": steps,
-                f"{MAIN}validate_every": math.ceil((steps - 1) / max(1, min(3, steps // every))),
-            }
-
-        # A head gains little from more images of its commonest pairs, and the rest of the run gains much from the time.
-        fits = [name for name, stage in config.running().items() if stage.fit and not stage.fit_images]
-        images: int = max(4096, 32 * self.subset.counts.shape[1])
-        shortest = lasting(FEWEST_STEPS, costs) if tunes else {}
-        fewest = max(512, 8 * int(np.count_nonzero(self.subset.counts)))
-
-        def capped(most: int) -> dict[str, int]:
-            return {f"stages.{name}.fit_images": most for name in fits if most < len(self.subset.train)}
-
-        def least(most: int) -> float:
-            return self._seconds(costs.at(sizes[-1]), shortest | capped(most))
-
-        images = max(images, fewest)
-        while images // 2 >= fewest and least(images) > max(budget, least(fewest) + budget / 10):
-            images //= 2
-        if capped(images):
-            settings |= capped(images)
-            self.plan.reasons.append(f"For time, classifiers are fitted to {images:,} of the training images.")
-
-        if not tunes:
-            size = largest(sizes, {})
-        else:
-            assert main
-            side = self.pilot.image_side()
-            detailed = [size for size in sizes if size <= 1.5 * side] or sizes[-1:]
-            size = largest(detailed, lasting(min(usual, ENOUGH_IMAGES // batch + 1), costs))
-            alone = "+" not in config.name and not main.penalties  # or another method's parts would go unused
-            if main.only_if_better and alone and "skip" not in main.model_fields_set:
-                frozen = largest(sizes, {f"{MAIN}skip": True})
-                no_time = self._seconds(costs.at(size), shortest) > budget
-                if no_time or (frozen in detailed and frozen >= 1.5 * size and self._needs_no_tuning()):
-                    size, tunes, settings[f"{MAIN}skip"] = frozen, False, True
-                    why = (
-                        "there is no time for it"
-                        if no_time
-                        else "the pretrained features already tell the classes apart"
-                    )
-                    self.plan.reasons.append(f"No fine-tuning: {why}, so the time goes into larger images.")
-
-        for larger in reversed(sizes[: sizes.index(size) + 1]):  # some architectures take only some sizes
-            try:
-                costs = costs if larger == costs.size else self._measure({"model.image_size": larger})
-                break
-            except UserError:
-                continue
-        settings["model.image_size"] = costs.size
-        if tunes:
-            options = range(min(usual, FEWEST_STEPS), usual + 1, 10)
-            fitting = bisect_right(options, budget, key=lambda steps: self._seconds(costs, lasting(steps, costs)))
-            settings |= lasting(options[max(0, fitting - 1)], costs)
-        return costs
+    def _batch_size(self, images: int) -> int:
+        """Large data gets up to four times the batch, as the number of steps is bounded."""
+        images = min(4 * images, max(images, len(self.subset.train) // 250))
+        each = max(2, round(images / min(self.config.domains_per_batch, len(self.subset.training_domains))))
+        return math.ceil(each / self.distributed.count) * self.distributed.count
 
     def _estimate(self, costs: Costs, limit: float | None) -> None:
         config = self.resolved()
-        seconds = self._seconds(costs, {})
+        seconds = self.seconds(costs, {})
         memory, _ = plan_memory(config, self.subset, costs.footprint, self.distributed)
         self.plan.estimate = {"seconds": round(seconds, 1), "memory_gb": round(memory / 2**30, 2)}
         batch = batch_images(config, self.subset)
