@@ -2,7 +2,7 @@
 
 fp32 throughout; original files decoded and colour-jittered with PIL; one loader and one forward pass per domain;
 validation and test both scored, and the model saved, at every checkpoint; the frozen backbone run all through stage 2.
-Prints the seconds of each phase, and the test accuracy at the best validation, as JSON.
+Prints the seconds of each turn of each phase, and the test accuracy at the best validation, as JSON.
 """
 
 import argparse
@@ -66,7 +66,7 @@ def read_splits(source: Path, table: Path, size: int) -> dict[str, list[Files]]:
 
 class Job:
     def __init__(self, args: argparse.Namespace) -> None:
-        self.args, self.seconds = args, defaultdict[str, float](float)
+        self.args, self.seconds = args, defaultdict[str, list[float]](list)
         self.data = read_splits(args.source, args.split_file, args.image_size)
         self.classes = 1 + max(int(part.labels.max()) for split in self.data.values() for part in split)
         self.counts = torch.stack([part.labels.bincount(minlength=self.classes) for part in self.data["train"]])
@@ -86,7 +86,7 @@ class Job:
     def timed(self, phase: str) -> Iterator[None]:
         started = time.perf_counter()
         yield
-        self.seconds[phase] += time.perf_counter() - started
+        self.seconds[phase].append(time.perf_counter() - started)
 
     def batches(self, steps: int, balanced: bool) -> Iterator[Any]:
         loaders = []
@@ -144,6 +144,7 @@ class Job:
             if first_stage and step > 0 and step % self.args.refresh_every == 0:
                 with self.timed("refresh"):
                     self.refresh()
+                    self.centroids.sum().item()  # type: ignore[union-attr]  # waits for a GPU
             with self.timed(name):
                 loss = self.loss(head, next(batches), step, first_stage)
                 optimizer.zero_grad()

@@ -9,6 +9,7 @@ import torch
 from mdlt_timm.methods.boda import BoDALoss
 from mdlt_timm.runtime.files import cores
 from tools import baseline, benchmark
+from tools.cases.job import extended
 
 SMALL = ["--model", "test_resnet", "--image-size", "16"]
 
@@ -63,3 +64,8 @@ def test_the_baseline_and_the_product_agree_on_the_boda_term(tiny_shards):
     ours.refresh([(job.centroids, *job.pairs.T)])
     batch = torch.randn(len(job.pairs), 8, device=device), *job.pairs.T
     torch.testing.assert_close(ours(*batch), job.boda(*batch))
+
+
+def test_a_short_baseline_is_extended_without_its_warm_up():
+    assert extended([30, 4, 1, 3], 4) == 38
+    assert extended([30, 4, 1, 3], 104) == 238

@@ -2,12 +2,13 @@
 
 Both have the same backbone, resolution, batch, stage-1 steps, refreshes and validations. The baseline's stage 2 is as
 long as its stage 1, as in the protocol. Our analyses and report, and the one-off `prepare`, are timed apart. With
---steps, both run only that many, and each phase that repeats is scaled to the protocol's length; the accuracies are
-then those of the short runs.
+--baseline-steps the baseline stops early, and its missing turns of each phase count at the mean of the later half of
+those that it took, so that no warm-up is multiplied. Its accuracy is then that of the short run.
 """
 
 import argparse
 import json
+import statistics
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,8 @@ PROTOCOLS: dict[str, tuple[Any, ...]] = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_source(parser)
-    parser.add_argument("--steps", type=int, help="time only this many: at least one refresh period and one more step")
+    parser.add_argument("--steps", type=int, help="in place of the protocol's")
+    parser.add_argument("--baseline-steps", type=int, help="time only this many: over two refresh periods")
     parser.add_argument("--model", help="in place of the protocol's")
     parser.add_argument("--image-size", type=int, help="in place of the protocol's")
     parser.add_argument("--no-pretrained", action="store_true", help="for a machine that is offline")
@@ -38,9 +40,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> dict[str, Any]:
     full = dict(zip(KEYS, PROTOCOLS[args.case], strict=True))
     full |= {"model": args.model or full["model"], "image-size": args.image_size or full["image-size"]}
-    timed = {**full, "steps": args.steps, "start-step": full["refresh-every"]} if args.steps else full
-    if timed["steps"] <= timed["refresh-every"]:
-        raise SystemExit(f"--steps must be more than the refresh period, {timed['refresh-every']}.")
+    if args.steps:
+        full |= {"steps": args.steps, "start-step": min(full["start-step"], full["refresh-every"])}
+    short = full | ({"steps": args.baseline_steps, "start-step": full["refresh-every"]} if args.baseline_steps else {})
+    least = full["refresh-every"] * (2 if args.baseline_steps else 1)
+    if not least < short["steps"] <= full["steps"]:
+        raise SystemExit(f"the baseline needs more than {least} steps, and at most the job's {full['steps']}.")
     if args.keep and args.keep.exists():
         raise SystemExit(f"{args.keep} exists, so `train` might have nothing to do. Choose a new folder for --keep.")
     source, table, weights = args.source.resolve(), args.split_file.resolve(), ["--no-pretrained"] * args.no_pretrained
@@ -49,9 +54,9 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         shards, folder = Path(scratch, "shards"), RunFolder((args.keep or Path(scratch, "run")).resolve())
         preparing = seconds(lambda: mdlt_timm.prepare(source, shards, split_file=table))
         command = ["train", "boda", "--data", shards, "--out", folder.path, *weights]
-        command += [f"--{key}={timed[key]}" for key in KEYS[:4]]
-        command += ["--set", f"validate_every={timed['validate-every']}", *AS_PUBLISHED, *args.set]
-        command += [f"penalties.boda.{key.replace('-', '_')}={timed[key]}" for key in ("start-step", "refresh-every")]
+        command += [f"--{key}={full[key]}" for key in KEYS[:4]]
+        command += ["--set", f"validate_every={full['validate-every']}", *AS_PUBLISHED, *args.set]
+        command += [f"penalties.boda.{key.replace('-', '_')}={full[key]}" for key in ("start-step", "refresh-every")]
         total = seconds(lambda: python("-m", "mdlt_timm", *command))
         ours = folder.record()["launches"][-1]["seconds"]
         ours["imports and exit"] = total - sum(ours.values())
@@ -59,27 +64,32 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         accuracy = folder.results()["test"]["mean"]
 
     output: list[str] = []
-    flags = ["--source", source, "--split-file", table, *weights, *(f"--{key}={value}" for key, value in timed.items())]
+    flags = ["--source", source, "--split-file", table, *weights, *(f"--{key}={value}" for key, value in short.items())]
     total = seconds(lambda: output.append(python("-m", "tools.baseline", *flags)))
     baseline = json.loads(output[0])
-    theirs = {**baseline["seconds"], "start-up": total - sum(baseline["seconds"].values())}
-
-    def more(every: int, at_step_0: int = 0) -> float:
-        return ((full["steps"] - 1) // every + at_step_0) / max(1, (timed["steps"] - 1) // every + at_step_0)
-
-    both = {"representation": more(1, 1), "refresh": more(full["refresh-every"])}
-    validations = more(full["validate-every"])
-    ours = _scaled(ours, {**both, "validation": validations, "checkpoints": validations})
-    theirs = _scaled(theirs, {**both, "classifier": more(1, 1), "evaluation": more(full["validate-every"], 1)})
+    theirs = {phase: extended(turns, _turns(full)[phase]) for phase, turns in baseline["seconds"].items()}
+    theirs["start-up"] = total - sum(map(sum, baseline["seconds"].values()))
     return {
         "speedup": sum(theirs.values()) / sum(ours.values()),
         "baseline": "tools/baseline.py: plain PyTorch, worked as the BoDA authors' code is",
-        "scaled": f"from {timed['steps']} steps to {full['steps']}" if args.steps else "no",
+        "scaled": f"the baseline, from {short['steps']} steps to {full['steps']}" if args.baseline_steps else "no",
         "seconds": {"mdlt": sum(ours.values()), "baseline": sum(theirs.values())},
         "phases": {"mdlt": ours, "baseline": theirs, "timed apart": apart},
         "test accuracy": {"mdlt": accuracy, "baseline": baseline["accuracy"]},
     }
 
 
-def _scaled(phases: dict[str, float], factors: dict[str, float]) -> dict[str, float]:
-    return {phase: spent * factors.get(phase, 1) for phase, spent in phases.items()}
+def _turns(job: dict[str, Any]) -> dict[str, int]:
+    """How often the baseline goes through each phase."""
+    steps, last = job["steps"], job["steps"] - 1
+    checkpoints = len({*range(0, steps, job["validate-every"]), last})
+    return {
+        "representation": steps,
+        "classifier": steps,
+        "refresh": last // job["refresh-every"],
+        "evaluation": 2 * checkpoints,
+    }
+
+
+def extended(seconds: list[float], turns: int) -> float:
+    return sum(seconds) + (turns - len(seconds)) * statistics.mean(seconds[len(seconds) // 2 :])
