@@ -9,6 +9,7 @@ import mdlt_timm
 from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.runs.folder import RunFolder
 from mdlt_timm.runtime.files import write_csv
+from mdlt_timm.training.planning.pilot import Pilot
 from tests.training.interrupting import assert_identical, saved
 
 PRETRAINED = {"model.name": "test_resnet.r160_in1k", "model.image_size": 32}
@@ -146,3 +147,13 @@ def test_the_augmentation_keeps_what_tells_the_classes_apart(draw, classes, expe
         None,
         0.1,
     ]
+
+
+def test_a_backbone_that_ignores_flips_does_not_hide_a_direction(tmp_path, monkeypatch):
+    features, random = Pilot._features, np.random.default_rng(0)
+    monkeypatch.setattr(
+        Pilot, "_features", lambda pilot, x, *more: features(pilot, x, *more) + features(pilot, x.flip(2), *more)
+    )
+    splits = ["train"] * 30 + ["val", "test"]
+    shards = shards_of(tmp_path, [("all", c, split, sides(random, c)) for c in range(2) for split in splits])
+    assert mdlt_timm.train("crt", data=shards, settings=PRETRAINED, dry_run=True)["config"]["augment"]["flip"] == 0

@@ -29,8 +29,16 @@ from mdlt_timm.training.engine import reseed
 IMAGES, CLASSES = 384, 32
 KEY = rng.key("pilot")
 # A direction shows where a change moves a class's features the same way: in the mean of the classes, or in any one.
-# Blood cells and PACS under a flip stay below 0.01, and printed characters reach 0.05 and 0.2.
+# Blood cells and PACS under a flip stay below 0.01, and plankton and printed characters reach 0.1 or more.
 DIRECTED, ONE_DIRECTED = 0.02, 0.2
+
+
+def edges(images: Tensor) -> Tensor:
+    """uint8 [n, S, S, 3] → [n, 64]: the strength of gradients in four directions, in each of 4×4 cells."""
+    grey = F.adaptive_avg_pool2d(images.float().mean(3)[:, None], 32)
+    across, down = grey[..., 1:-1, 2:] - grey[..., 1:-1, :-2], grey[..., 2:, 1:-1] - grey[..., :-2, 1:-1]
+    gradients = torch.cat([across, down, (across + down) / 2**0.5, (across - down) / 2**0.5], 1)
+    return F.normalize(F.adaptive_avg_pool2d(gradients.abs(), 4).flatten(1))
 
 
 class Pilot:
@@ -110,10 +118,16 @@ class Pilot:
     def is_directed(self, changed: Tensor) -> bool:
         """Whether the images show which way round they were, so that a changed one is unlike its class.
 
-        If they don't, the change moves features every way, and two halves of a class agree on none.
+        A backbone that was pretrained to ignore flips, as DINOv2 was, can miss what the edges themselves show.
         """
-        spread = self.plain.std(0, correction=0)
-        moves = F.normalize((self._features(changed) - self.plain) / (spread + 0.1 * spread.mean() + 1e-12))
+        return self._moves_one_way(edges(self.images), edges(changed)) or self._moves_one_way(
+            self.plain, self._features(changed)
+        )
+
+    def _moves_one_way(self, before: Tensor, after: Tensor) -> bool:
+        """Without a direction, a change moves features every way, and two halves of a class agree on none."""
+        spread = before.std(0, correction=0)
+        moves = F.normalize((after - before) / (spread + 0.1 * spread.mean() + 1e-12))
         classes, ones = int(self.labels.max()) + 1, torch.ones(len(moves))
         first, second = (class_means(moves[half], self.labels[half], ones[half], classes) for half in self.halves)
         agreement = (first * second).sum(1)[self.per_half >= 3]
