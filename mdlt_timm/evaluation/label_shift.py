@@ -14,8 +14,11 @@ def jensen_shannon(counts: np.ndarray) -> np.ndarray:
 
     Its square root is the label-shift term in the SMDG paper's bound on target risk. An empty domain gives NaN.
     """
-    from scipy.spatial.distance import cdist  # slow to import
-
     present = counts.any(1)
     shares = counts / counts.sum(1, keepdims=True).clip(1)
-    return np.where(np.outer(present, present), np.square(cdist(shares, shares, "jensenshannon")), np.nan)
+    # Each domain's divergence from its mixture with every other, over its own classes alone: most have few of many.
+    halves = np.zeros((len(counts), len(counts)))
+    for half, own in zip(halves, shares, strict=True):
+        p, others = own[own > 0], shares[:, own > 0]
+        half[:] = np.log(2 * p / (p + others)) @ p / 2
+    return np.where(np.outer(present, present), (halves + halves.T).clip(0), np.nan)
