@@ -13,8 +13,10 @@ from pathlib import Path
 
 from mdlt_timm.config.schema import MAIN_STAGE
 from mdlt_timm.reporting.comparison.grouping import Group, Run, bucket, group_runs
+from mdlt_timm.reporting.comparison.significance import Tests
 from mdlt_timm.reporting.comparison.table_formats import markdown_table
-from mdlt_timm.reporting.comparison.tables import Table, accuracy_table, analysed
+from mdlt_timm.reporting.comparison.tables import Table, accuracy_table, analysed, plain_column
+from mdlt_timm.reporting.escaping import markdown_text
 from mdlt_timm.runs.discovery import find_entries
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/results.md"
@@ -32,8 +34,7 @@ def scale_free(run: Run) -> float | None:
 
 def table_of(group: Group) -> Table:
     """The papers' table, led by validation and stage 1, and with transferability where it was analysed."""
-    table = accuracy_table(group)
-    table.images = []  # which leaves out bold type: most differences here are too small to deserve it
+    table = accuracy_table(Tests(group))
     if group.leaves_out:
         return table
     before: dict[str, Callable[[Run], float | None]] = {
@@ -44,14 +45,9 @@ def table_of(group: Group) -> Table:
         name: partial(analysed, key) for name, key in [("α", "alpha"), ("β", "beta"), ("(β + γ) − α", "gap")]
     }
     after["β / α"] = scale_free
-    table.columns = [*before, *table.columns, *after]
-    for row, line in zip(group.rows, table.lines, strict=True):
-        first, last = ([group.estimate(row, value) for value in side.values()] for side in (before, after))
-        line.values = [*first, *line.values, *last]
-    filled = [n for n in range(len(table.columns)) if any(line.values[n] for line in table.lines)]
-    table.columns = [table.columns[n] for n in filled]
-    for line in table.lines:
-        line.values = [line.values[n] for n in filled]
+    first = [plain_column(group, name, value, ".1f") for name, value in before.items()]
+    last = [plain_column(group, name, value) for name, value in after.items()]
+    table.columns = [column for column in (*first, *table.columns, *last) if any(column.values)]
     return table
 
 
@@ -66,7 +62,9 @@ def main() -> None:
             place = re.search(rf"(?<=<!-- {re.escape(str(name))} -->\n).*?(?=<!-- end -->)", text, re.DOTALL)
             if not place:
                 raise SystemExit(f"{args.page} has no place for {name}. Add <!-- {name} --> and <!-- end -->.")
-            text = f"{text[: place.start()]}{markdown_table(table_of(group))}\n{text[place.end() :]}"
+            table = table_of(group)
+            written = "\n\n".join([markdown_table(table), *map(markdown_text, table.notes)])
+            text = f"{text[: place.start()]}{written}\n{text[place.end() :]}"
     args.page.write_text(text, encoding="utf-8")
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from mdlt_timm.data.images import open_image
 from mdlt_timm.data.loading.subset import Subset
 from mdlt_timm.evaluation import mistakes, transferability
+from mdlt_timm.evaluation.intervals import accuracies
 from mdlt_timm.evaluation.label_shift import jensen_shannon
 from mdlt_timm.evaluation.projection import mds, tsne
 from mdlt_timm.evaluation.scoring import Scored
@@ -19,7 +20,7 @@ MOST_PAIRS = 2_500  # DomainNet's 2,070 fit
 MOST_IMAGES = 20_000
 TRAINING_IMAGES_PER_PAIR = 16
 TSNE_IMAGES, TSNE_CLASSES = 500, 10
-WORST_PAIRS, MISTAKES_PER_PAIR, THUMBNAIL = 6, 6, 128
+WEAKEST_CLASSES, MISTAKES_PER_CLASS, THUMBNAIL = 6, 6, 192
 
 # The same for every run, so that methods and seeds are compared on the same images.
 KEY = rng.key("analysis")
@@ -145,15 +146,15 @@ def _tsne(features: np.ndarray, pairs: np.ndarray, counts: np.ndarray) -> Arrays
 
 
 def _write_mistakes(folder: RunFolder, subset: Subset, test: Scored) -> Arrays:
-    """Thumbnails of the worst pairs' most confident mistakes, which is also where wrong labels show."""
-    wrong = np.flatnonzero(test.predictions != test.labels)
+    """Thumbnails of the weakest classes' most confident mistakes, one to a group. Wrong labels show here too."""
+    groups = test.rows if subset.shards.group is None else subset.shards.group[test.rows]
+    groups, right = np.unique(groups, return_inverse=True)[1], test.predictions == test.labels
+    wrong = np.flatnonzero(~right)
     wrong = wrong[np.argsort(-test.confidences[wrong], kind="stable")]
-    shown = np.concatenate(
-        [
-            wrong[(test.domains[wrong] == domain) & (test.labels[wrong] == label)][:MISTAKES_PER_PAIR]
-            for domain, label in mistakes.worst_pairs(test.table)[:WORST_PAIRS]
-        ]
-    )
+    wrong = wrong[np.sort(np.unique(np.stack([groups, test.labels], 1)[wrong], axis=0, return_index=True)[1])]
+    weakest = accuracies(right, groups, test.labels, subset.counts.shape[1]).weakest()
+    weakest = weakest[np.isin(weakest, test.labels[wrong])][:WEAKEST_CLASSES]
+    shown = np.concatenate([wrong[:0], *(wrong[test.labels[wrong] == label][:MISTAKES_PER_CLASS] for label in weakest)])
     for number, jpeg in subset.shards.read(test.rows[shown]):
         image, file = open_image(jpeg), thumbnail_file(folder, number)
         image.thumbnail((THUMBNAIL, THUMBNAIL))

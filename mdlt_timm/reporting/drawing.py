@@ -1,6 +1,7 @@
 """What all figures share: a style in which users' names stay text, colours, and the way to a PNG file."""
 
 import io
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,7 +21,7 @@ COLOURS = np.array(colormaps["tab10"](np.arange(10)))
 MARKERS = "o^sDvPX*<>"
 BLUE, RED, GREY, INK = "#2563a8", "#c2412d", "#c3c8cf", "#1d2530"
 HALF, WHOLE = (5.4, 3.6), (11.0, 3.6)  # inches: the page puts two halves side by side
-MOST_NAMED = 30
+MOST_NAMED = 20
 
 LegendEntry = tuple[str, dict[str, Any]]  # a name, and the look of its marker
 
@@ -86,13 +87,11 @@ def coloured(
 
 
 def name_ticks(axis: Any, names: Sequence[str], places: np.ndarray | None = None) -> None:
-    """One tick a name, if there is room for that."""
-    if len(names) > MOST_NAMED:
-        axis.set_ticks([])
-        return
+    """One tick a name or, where there is no room for that, evenly spaced ones."""
+    step = math.ceil(len(names) / MOST_NAMED)
+    ticks, names = (range(len(names)) if places is None else places)[::step], names[::step]
     crowded = axis.axis_name == "x" and max(map(len, names)) * len(names) > 44
     turned = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-    ticks = range(len(names)) if places is None else places
     axis.set_ticks(ticks, names, fontsize=8 if len(names) <= 16 else 6.5, **turned)
 
 

@@ -5,15 +5,14 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from mdlt_timm.errors import listing
+from mdlt_timm.reporting.labels import label
 from mdlt_timm.reporting.text_tables import number
+from mdlt_timm.reporting.wording import counted
 
 
 def data_url(content: bytes, kind: str = "png") -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
 def render(template: str, **values: Any) -> str:
@@ -24,5 +23,5 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(number=number, data_url=data_url, counted=counted)
+    environment.filters.update(number=number, data_url=data_url, counted=counted, label=label, listing=listing)
     return environment.get_template(template).render(values)

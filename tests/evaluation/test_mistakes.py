@@ -2,7 +2,6 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from scipy.stats import binomtest
 
 from mdlt_timm.evaluation import mistakes
 
@@ -25,19 +24,8 @@ def test_calibration_error_matches_a_naive_loop():
     assert mistakes.calibration_error(mistakes.reliability(confidences, correct)) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(("correct", "images"), [(0, 1), (12, 12), (7, 20), (900, 1000)])
-def test_wilson_interval_matches_scipy(correct, images):
-    expected = binomtest(correct, images).proportion_ci(method="wilson")
-    assert mistakes.wilson(np.array(correct), np.array(images)) == pytest.approx(tuple(expected), abs=1e-4)
-
-
-def test_margin_covers_95_percent_of_simulated_test_sets():
-    random, truth, images = np.random.default_rng(0), np.array([0.6, 0.9]), np.array([100, 400])
-    tables = [np.stack([random.binomial(images, truth), images])[:, :, None] for _ in range(2000)]
-    covered = [abs(100 * np.mean(table[0] / table[1]) - 75) <= mistakes.margin(table) for table in tables]
-    assert np.mean(covered) == pytest.approx(0.95, abs=0.02)
-
-
-def test_worst_pairs_weigh_the_evidence_and_skip_the_untested():
-    table = np.array([[[0, 1, 0], [1, 999, 5]], [[1, 50, 0], [1, 1000, 10]]])
-    assert mistakes.worst_pairs(table).tolist() == [[0, 1], [1, 2], [0, 0], [1, 1], [1, 0]]
+def test_mix_ups_are_ranked_by_their_groups_then_by_their_share_of_the_class():
+    # Label, prediction, group. Class 0 loses one long burst; classes 1 and 2 two groups each, and class 1 has more.
+    images = [(0, 1, 0)] * 9 + [(1, 0, 1), (1, 0, 2), (1, 1, 3), (2, 0, 4), (2, 0, 5)]
+    assert mistakes.mix_ups(*np.array(images).T).tolist() == [[2, 0, 2, 2], [1, 0, 2, 2], [0, 1, 9, 1]]
+    assert mistakes.mix_ups(*np.zeros((3, 4), int)).shape == (0, 4)

@@ -1,5 +1,6 @@
 import json
 import shutil
+import warnings
 from collections import Counter
 
 import numpy as np
@@ -17,7 +18,9 @@ from mdlt_timm.models.head import classify
 from mdlt_timm.reporting.run.page import write_run_report
 from mdlt_timm.runs.arrays import load_arrays, thumbnail_file
 from mdlt_timm.runs.folder import RunFolder
+from mdlt_timm.runtime.files import write_csv
 from tests import tiny
+from tests.reporting.given_answers import give_answers
 from tests.reporting.html_page import Page
 
 PLAIN_FIGURES = {"pair-accuracy", "training", "label-distribution"}
@@ -37,15 +40,16 @@ def corners(shards, rows):
     return np.hstack([3 * np.eye(4)[labels], np.eye(3)[domains]]).astype(np.float32)
 
 
-def analyse(folder, location, embed=corners, **data):
+def analyse(folder, location, embed=corners, bursts=False, **data):
     """Give the run the results and the analysis of these features, under a head that reads the first ones."""
     shards, data = Shards(location), Data(**data)
     subset, manifest = Subset(shards, data, 0), shards.manifest
+    shards.group = shards.domain * 4 + shards.label if bursts else None
     rows, features = analysis.sample_rows(subset), embed(shards, subset.test)
     classes = len(manifest.classes)
     head = {"weight": torch.eye(classes, features.shape[1]), "bias": torch.zeros(classes)}
     test = score(
-        classify(head, torch.from_numpy(features), shards.domain[subset.test]),
+        [classify(head, torch.from_numpy(features), shards.domain[subset.test])],
         shards,
         subset.test,
         subset.counts,
@@ -62,6 +66,11 @@ def analyse(folder, location, embed=corners, **data):
         "test": test.table[1].tolist(),
     }
     folder.results_file.write_text(json.dumps(results, allow_nan=False))
+    names = [np.take(manifest.domains, test.domains), *np.take(manifest.classes, [test.labels, test.predictions])]
+    table = zip(shards.paths(test.rows), *names, test.confidences, strict=True)
+    with folder.predictions_file.open("w") as file:
+        write_csv(file, [("path", "domain", "label", "prediction", "confidence"), *table])
+    folder.test_groups_file.unlink(missing_ok=True)
     return numbers
 
 
@@ -96,13 +105,13 @@ def test_headline_numbers_follow_from_known_features(folder, tiny_shards):
     assert analyse(folder, tiny_shards) == numbers
 
 
-def test_the_page_shows_the_failing_pair_with_its_own_images(folder, tiny_shards):
+def test_the_page_shows_the_failing_class_with_its_own_images(folder, tiny_shards):
     analyse(folder, tiny_shards)
     write_run_report(folder)
     page = Page(folder.report_file)
-    assert "0.0% on yellow in dusk 0 of 3 right, from 0 training images" in page.text
-    assert "yellow taken for red (3 images)" in page.text
-    assert ["dusk", "12", "75.0", "75.0", ""] in page.rows
+    assert "yellow: 6 of 9 right · 1 training image" in page.text and "this page holds test photos" in page.text
+    assert page.tables["confusions"][1:] == [["yellow", "red", "3 of 9"]]
+    assert page.tables["domains"][1][:4] == ["dusk", "30", "9 of 12", "75.0"]
     assert [path.rsplit("/", 1)[0] for path in page.values("title")] == ["dusk/yellow"] * 3
     colour = np.asarray(Image.open(thumbnail_file(folder, 0))).mean((0, 1))
     assert np.abs(0.8 * tiny.COLOURS - colour).sum(1).argmin() == tiny.CLASSES.index("yellow")
@@ -113,6 +122,11 @@ def test_the_page_shows_the_failing_pair_with_its_own_images(folder, tiny_shards
     }
     assert not page.values("href") and "script" not in page.tags
     assert str(tiny_shards) not in page.text
+
+
+def test_a_burst_shows_one_photo(folder, tiny_shards):
+    analyse(folder, tiny_shards, bursts=True)
+    assert load_arrays(folder)["mistakes"].tolist() == [[1, 3, 2]]
 
 
 def test_training_leaves_the_analysis_and_the_page(tiny_shards, tmp_path):
@@ -131,11 +145,18 @@ def test_a_run_without_analysis_has_a_page_of_its_real_numbers(folder):
     assert figures(folder) == PLAIN_FIGURES
 
 
-@pytest.mark.parametrize(("before", "verdict"), [(40, "Yes"), (68, "Too close to call"), (100, "No The")])
+def test_a_run_that_took_no_steps_has_no_empty_curves(folder, monkeypatch):
+    monkeypatch.setattr("mdlt_timm.reporting.drawing.png", lambda figure: b"")
+    folder.metrics_file.write_text(json.dumps(next(each for each in folder.metrics() if "val" in each)) + "\n")
+    write_run_report(folder)
+    assert figures(folder) == PLAIN_FIGURES - {"training"}
+
+
+@pytest.mark.parametrize(("before", "verdict"), [(40, "Yes."), (68, "Too close to call."), (100, "No.")])
 def test_stage_2_is_judged_against_the_margin(folder, before, verdict, monkeypatch):
     monkeypatch.setattr("mdlt_timm.reporting.drawing.png", lambda figure: b"")
     results = folder.results()
-    results["test"]["mean"], results["stages"][0]["test"]["mean"] = 70, before
+    results["test"]["balanced"], results["stages"][0]["test"]["balanced"] = 70, before
     folder.results_file.write_text(json.dumps(results))
     write_run_report(folder)
     assert f"Did stage 2 help? {verdict}" in Page(folder.report_file).text
@@ -158,26 +179,28 @@ def test_a_held_out_domain_is_compared_with_the_training_ones(folder, tiny_shard
     assert figures(folder) == FIGURES - {"centroid-shift"}
 
 
-@pytest.mark.filterwarnings("error")
 def test_one_domain_two_classes_two_test_images_and_constant_features(folder, tmp_path):
     shards = tiny.make_shards(tmp_path / "data", train={"only": [3, 1]}, val=1, test=1)
-    numbers = analyse(folder, shards, embed=lambda shards, rows: np.ones((len(rows), 5), np.float32))
+    with warnings.catch_warnings(action="error"):
+        numbers = analyse(folder, shards, embed=lambda shards, rows: np.ones((len(rows), 5), np.float32))
+        write_run_report(folder)
     assert (numbers["alpha"], numbers["beta"], numbers["gap"], numbers["label_distance"]) == (None, 0, None, None)
-    write_run_report(folder)
     assert ["mean", "2", "50.0", "50.0", ""] in Page(folder.report_file).rows
 
 
 @pytest.mark.filterwarnings("error")
 def test_names_stay_text_in_the_page_and_its_figures(folder, tiny_shards):
     analyse(folder, tiny_shards)
+    names = ["$\\nonsense{$", "_<video>猫", '"><video>', "<script>x</script>"]
+    domains, labels = np.divmod(np.arange(72) % 12, 4)
+    give_answers(folder, [*tiny.TRAIN.values()], domains, labels, labels[::-1], classes=names)
     results = folder.results()
-    names = ["$\\nonsense{$", "_猫", '"><video>', "<script>x</script>"]
-    results["data"] |= {"classes": names, "name": "<iframe>"}
+    results["data"]["name"] = "<iframe>"
     folder.results_file.write_text(json.dumps(results))
     write_run_report(folder)
     page = Page(folder.report_file)
     assert not page.tags & {"script", "video", "iframe"}
-    assert {row[1] for row in page.rows if len(row) == 6} >= set(names)
+    assert {row[0] for row in page.tables["classes"][1:]} == {row[1] for row in page.tables["pairs"][1:]} == set(names)
 
 
 @pytest.mark.parametrize(

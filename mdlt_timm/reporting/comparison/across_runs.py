@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from mdlt_timm.errors import listing
+from mdlt_timm.evaluation.intervals import accuracies
 from mdlt_timm.evaluation.label_shift import jensen_shannon
-from mdlt_timm.evaluation.mistakes import worst_pairs
 from mdlt_timm.reporting.comparison.grouping import Estimate, Group, Row, Run, bucket, mean_accuracy
+from mdlt_timm.reporting.comparison.significance import Tests
 from mdlt_timm.reporting.comparison.tables import analysed
 
 Curves = dict[str, list[tuple[float, Estimate]]]  # by method: (x, accuracy), ascending in x
@@ -26,26 +27,25 @@ def pair_gains(row: Row, baseline: Row) -> np.ndarray:
         ours, theirs = row.cells[holdout], baseline.cells[holdout]
         train, test = _mean_counts(ours, "train"), _mean_counts(ours, "test")
         train = np.broadcast_to(train.sum(0), train.shape) if holdout else train
-        difference = _mean_counts(ours, "correct") - _mean_counts(theirs, "correct")
-        gains += [(d, c, train[d, c], test[d, c], 100 * difference[d, c] / test[d, c]) for d, c in np.argwhere(test)]
+        correct, their_correct = _mean_counts(ours, "correct"), _mean_counts(theirs, "correct")
+        their_test = _mean_counts(theirs, "test")
+        for d, c in np.argwhere(test * their_test):
+            gain = 100 * (correct[d, c] / test[d, c] - their_correct[d, c] / their_test[d, c])
+            gains.append((d, c, train[d, c], test[d, c], gain))
     return np.array(sorted(gains, key=lambda pair: -pair[2]), dtype=GAINS)
 
 
-def failing_pairs(row: Row) -> list[dict[str, Any]]:
-    """The pairs in which a method makes mistakes, from the worst, averaged over its seeds."""
-    data = row.runs[0].results["data"]
-    table = np.sum([[_mean_counts(cell, key) for key in ("correct", "test")] for cell in row.cells.values()], axis=0)
-    correct, test = table
-    return [
-        {
-            "domain": data["domains"][d],
-            "label": data["classes"][c],
-            "accuracy": 100 * correct[d, c] / test[d, c],
-            "test": int(test[d, c]),
-        }
-        for d, c in worst_pairs(table)
-        if correct[d, c] < test[d, c]
-    ]
+def failing_classes(tests: Tests, row: Row) -> list[dict[str, Any]]:
+    """The classes that can be judged and in which a method makes mistakes, from the weakest, over all its seeds."""
+    names, right, groups, labels = row.runs[0].results["data"]["classes"], [], [], []
+    for number, (holdout, runs) in enumerate(row.cells.items()):
+        test = tests.shared[holdout]
+        right.append(np.mean([test.predictions[run] == test.labels for run in runs], axis=0))
+        groups.append(test.groups * len(row.cells) + number)
+        labels.append(test.labels)
+    found = accuracies(np.concatenate(right), np.concatenate(groups), np.concatenate(labels), len(names))
+    failing = found.judged & (found.right < found.images)
+    return [{**found.of(n), "name": names[n]} for n in found.weakest() if failing[n]]
 
 
 def _mean_counts(runs: list[Run], key: str) -> np.ndarray:

@@ -17,6 +17,8 @@ from typing import Any, TypeVar
 from mdlt_timm.config.recipes import flatten
 from mdlt_timm.config.schema import MAIN_STAGE, Augment, Stage
 from mdlt_timm.errors import UserError, listing
+from mdlt_timm.reporting.full_metrics import full_test_metrics
+from mdlt_timm.reporting.portable import without_folders
 from mdlt_timm.runs.discovery import FoundRun
 from mdlt_timm.runs.folder import RunFolder
 
@@ -54,6 +56,7 @@ class Run:
         self.entry, folder = entry, entry.folder
         self.results, config, record = folder.results(), folder.config(), folder.record()
         try:
+            self.results["test"] = full_test_metrics(folder, self.results)
             self.name: str = entry.method or config["name"]
             self.data_name: str = entry.data or self.results["data"]["name"]
             self.seed: int = config["seed"]
@@ -70,7 +73,7 @@ class Run:
             # A key that a later release has added counts as its default.
             defaults = flatten({"augment": Augment().model_dump(), "stages": dict.fromkeys(config["stages"], STAGE)})
             self.settings = stated | {key: value for key, value in defaults.items() if key not in stated}
-            self.settings |= {"stages": "+".join(config["stages"])}
+            self.settings |= {"stages": "+".join(config["stages"]), "keep_overlap": data.get("keep_overlap", False)}
             self.settings |= {f"parts/{name}": digest[:12] for name, digest in record["parts"].items()}
             self.planned = set(record.get("plan", {}).get("settings", ()))
             self.hardware = {
@@ -136,6 +139,11 @@ class Group:
     @property
     def leaves_out(self) -> bool:
         return self.holdouts != [()]
+
+    @property
+    def headline(self) -> str:
+        """The score that all its runs selected on, or else the papers'."""
+        return "balanced" if all(run.results.get("selected_on") == "balanced" for run in self.runs) else "mean"
 
     def estimate(self, row: Row, value: Callable[[Run], float | None]) -> Estimate | None:
         return row.estimate(value, self.holdouts)
@@ -257,5 +265,5 @@ def _labelled(name: str, values: dict[str, Any], keys: list[str]) -> str:
     # What merely follows from another difference comes last, where a long list is cut.
     keys = sorted(keys, key=lambda key: key.endswith(FOLLOWING) and not key.endswith(".steps"))
     shown = {key: f"{value:.3g}" if isinstance(value, float) else value for key, value in values.items()}
-    told = [f"{_short(key)}={shown[key]}" for key in keys if values.get(key) is not None]
+    told = [f"{_short(key)}={without_folders(shown[key])}" for key in keys if values.get(key) is not None]
     return f"{name} ({listing(told, 3)})" if told else name

@@ -1,6 +1,5 @@
 """What `mdlt report` makes of runs: the papers' tables, the analyses across runs, and a page."""
 
-import math
 import os
 import re
 from collections.abc import Sequence
@@ -15,13 +14,15 @@ from mdlt_timm.errors import UserError, listing, unknown
 from mdlt_timm.reporting import drawing, pages
 from mdlt_timm.reporting.comparison import across_runs, figures, table_formats, tables
 from mdlt_timm.reporting.comparison.folder import write_files
-from mdlt_timm.reporting.comparison.grouping import Group, Row, group_runs, mean_accuracy
+from mdlt_timm.reporting.comparison.grouping import Group, Row, group_runs
+from mdlt_timm.reporting.comparison.significance import Score, Tests
 from mdlt_timm.reporting.run.page import run_page
+from mdlt_timm.reporting.wording import SCORE_NAMES
 from mdlt_timm.runs.discovery import FoundRun, find_entries
 from mdlt_timm.runs.folder import RunFolder
 
 PAGE = "report.html"
-MOST_DRAWN_GROUPS, MOST_GAIN_PANELS, MOST_FAILING_PAIRS = 8, 12, 3
+MOST_DRAWN_GROUPS, MOST_GAIN_PANELS, MOST_FAILING_CLASSES = 8, 12, 3
 
 
 def find_runs(paths: Sequence[Path]) -> list[RunFolder]:
@@ -41,8 +42,9 @@ def write_comparison(paths: Sequence[Path], out: Path, baseline: str | None = No
         raise UserError(f"no run is finished yet: {listing(missing, 2)}. Run their `mdlt train` or `mdlt sweep` again.")
     if baseline and not any(group.baseline(baseline) for group in groups):
         raise unknown("baseline", baseline, (row.label for group in groups for row in group.rows))
-    sections = [_section(group, group.baseline(baseline), out) for group in groups]
-    overviews = tables.overview_tables(groups)
+    tests = [Tests(group) for group in groups]
+    sections = [_section(each, each.group.baseline(baseline), out) for each in tests]
+    overviews = tables.overview_tables(tests)
     main = overviews + [section["accuracy"] for section in sections]
     every = main + [section[key] for section in sections for key in ("domains", "diagnostics") if section[key]]
     printed = [table for table in every if table.printed or table in main]
@@ -58,6 +60,7 @@ def write_comparison(paths: Sequence[Path], out: Path, baseline: str | None = No
             figures=pngs,
             shifts=shifts,
             shown=table_formats.shown,
+            footer=table_formats.footer,
             legend=table_formats.LEGEND,
         )
     texts = {
@@ -74,16 +77,15 @@ def write_comparison(paths: Sequence[Path], out: Path, baseline: str | None = No
     return table_formats.markdown(main, missing)
 
 
-def _section(group: Group, baseline: Row | None, out: Path) -> dict[str, Any]:
-    accuracy = {row.label: value for row in group.rows if (value := group.estimate(row, mean_accuracy))}
+def _section(tests: Tests, baseline: Row | None, out: Path) -> dict[str, Any]:
+    group, score = tests.group, Score(tests.group.headline)
+    accuracy = {row.label: value for row in group.rows if (value := group.estimate(row, score))}
     leader = max(
         (row for row in group.rows if row.label in accuracy), key=lambda row: accuracy[row.label].mean, default=None
     )
     lead = None
     if leader and baseline and leader is not baseline and baseline.label in accuracy:
-        ours, theirs = accuracy[leader.label], accuracy[baseline.label]
-        error = None if ours.error is None or theirs.error is None else math.hypot(ours.error, theirs.error)
-        lead = {"points": ours.mean - theirs.mean, "error": error}
+        lead = tests.difference(leader, baseline, score, group.holdouts)
     gains = {row.label: across_runs.pair_gains(row, baseline) for row in group.rows if baseline and row is not baseline}
     return {
         "group": group,
@@ -91,13 +93,15 @@ def _section(group: Group, baseline: Row | None, out: Path) -> dict[str, Any]:
         "leader": leader,
         "means": accuracy,
         "lead": lead,
+        "score": SCORE_NAMES[score.key],
+        "trivial": tables.trivial_score(group, score, group.holdouts),
         "images": tables.test_images(group),
-        "failing": across_runs.failing_pairs(leader)[:MOST_FAILING_PAIRS] if leader else [],
-        "accuracy": tables.accuracy_table(group),
-        "domains": tables.domain_table(group),
+        "failing": across_runs.failing_classes(tests, leader)[:MOST_FAILING_CLASSES] if leader and tests.shared else [],
+        "accuracy": tables.accuracy_table(tests),
+        "domains": tables.domain_table(tests),
         "diagnostics": tables.diagnostics_table(group, baseline),
         "gains": {label: pairs for label, pairs in gains.items() if len(pairs)},
-        "links": {run.entry.shown: _link(run.entry, out) for run in group.runs},
+        "links": {run.entry.shown: link(run.entry, out) for run in group.runs},
     }
 
 
@@ -151,6 +155,8 @@ def _gain_rows(group: Group, gains: dict[str, np.ndarray]) -> list[tuple]:
     ]
 
 
-def _link(entry: FoundRun, out: Path) -> str | None:
-    page = entry.folder.report_file
-    return quote(os.path.relpath(page.resolve(), out.resolve())) if page.is_file() else None
+def link(entry: FoundRun, out: Path) -> str | None:
+    """None where the two share only the root: the link would spell out the run's absolute path."""
+    page, out = entry.folder.report_file.resolve(), out.resolve()
+    related = os.path.commonpath([page, out]) != page.anchor
+    return quote(os.path.relpath(page, out)) if related and page.is_file() else None

@@ -4,8 +4,7 @@ import io
 from collections.abc import Callable
 
 from mdlt_timm.reporting import text_tables
-from mdlt_timm.reporting.comparison.grouping import Estimate
-from mdlt_timm.reporting.comparison.tables import Table
+from mdlt_timm.reporting.comparison.tables import Column, Table
 from mdlt_timm.reporting.escaping import latex_text, markdown_text
 from mdlt_timm.reporting.text_tables import number
 from mdlt_timm.runtime.files import write_csv
@@ -13,12 +12,20 @@ from mdlt_timm.runtime.files import write_csv
 LEGEND = "Mean ± standard error over seeds; a single seed has no standard error."
 
 
-def shown(table: Table, value: Estimate | None) -> tuple[str, str]:
+def shown(column: Column, line: int) -> tuple[str, str]:
     """The mean, and what follows it."""
-    form = ".1f" if table.images else ".2f"
-    if value is None:
+    if (value := column.values[line]) is None:
         return number(None), ""
-    return number(value.mean, form), "" if value.error is None else f" ± {number(value.error, form)}"
+    return number(value.mean, column.form), "" if value.error is None else f" ± {number(value.error, column.form)}"
+
+
+def footer(table: Table) -> list[list[str]]:
+    """The rows below the methods': the trivial baseline and the test images, where any column has them."""
+    rows = {
+        table.trivial: ["" if each.trivial is None else number(each.trivial) for each in table.columns],
+        "test images": ["" if each.images is None else number(each.images, ",") for each in table.columns],
+    }
+    return [[name, "", *cells] for name, cells in rows.items() if any(cells)]
 
 
 def markdown_table(table: Table) -> str:
@@ -38,8 +45,8 @@ def latex(tables: list[Table], missing: list[str]) -> str:
     lines = ["% Needs \\usepackage{booktabs}."]
     for table in tables:
         rows = text_tables.latex_rows(_grid(table, latex_text, "\\textbf{{{}}}")).split("\n")
-        if table.images:
-            rows.insert(-1, r"\midrule")
+        if below := footer(table):
+            rows.insert(-len(below), r"\midrule")
         lines += [
             "",
             r"\begin{table}",
@@ -55,14 +62,16 @@ def latex(tables: list[Table], missing: list[str]) -> str:
 
 def csv(tables: list[Table], missing: list[str]) -> str:
     """One number a row, unrounded."""
-    rows: list[tuple] = [("table", "method", "column", "mean", "standard_error", "seeds", "images")]
+    header = ("table", "method", "column", "mean", "standard_error", "seeds", "images", "bold", "trivial_baseline")
+    rows: list[tuple] = [header]
     for table in tables:
-        for line in table.lines:
-            images = table.images or [None] * len(table.columns)
-            for column, value, count in zip(table.columns, line.values, images, strict=True):
+        for line, (method, _) in enumerate(table.lines):
+            for column in table.columns:
+                value = column.values[line]
                 numbers = (value.mean, value.error, value.seeds) if value else (None, None, 0)
-                rows.append((table.title, line.label, column, *numbers, count))
-    return csv_text(rows + [("Missing runs", run, None, None, None, 0, None) for run in missing])
+                bold = ("yes" if line in column.bold else "no") if value and column.bold else None
+                rows.append((table.title, method, column.name, *numbers, column.images, bold, column.trivial))
+    return csv_text(rows + [("Missing runs", run, None, None, None, 0, None, None, None) for run in missing])
 
 
 def csv_text(rows: list[tuple]) -> str:
@@ -72,12 +81,10 @@ def csv_text(rows: list[tuple]) -> str:
 
 
 def _grid(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:
-    rows = [["method", "seeds", *map(escape, table.columns)]]
-    for line in table.lines:
-        rows.append([escape(line.label), line.seeds])
-        for column, value in enumerate(line.values):
-            mean, rest = map(escape, shown(table, value))
-            rows[-1].append(f"{bold.format(mean) if table.is_best(line, column) else mean} {rest}".rstrip())
-    if table.images:
-        rows.append(["test images", "", *(escape(number(count, ",")) for count in table.images)])
-    return rows
+    rows = [["method", "seeds", *(escape(column.name) for column in table.columns)]]
+    for line, (method, seeds) in enumerate(table.lines):
+        rows.append([escape(method), seeds])
+        for column in table.columns:
+            mean, rest = map(escape, shown(column, line))
+            rows[-1].append(f"{bold.format(mean) if line in column.bold else mean} {rest}".rstrip())
+    return rows + [[*map(escape, row)] for row in footer(table)]

@@ -12,7 +12,7 @@ from matplotlib.ticker import LogLocator, NullLocator
 from mdlt_timm.reporting.labels import class_order, label
 
 MOST_PANELS = 8
-MOST_NAMED_CLASSES = 70
+MOST_NAMED_CLASSES, MOST_NAMED_DOMAINS = 70, 150
 EMPTY = "#d62728"
 
 
@@ -22,8 +22,8 @@ def distribution_figure(counts: np.ndarray, domains: Sequence[str], classes: Seq
     counts = counts[:, order]
     panels = len(domains) <= MOST_PANELS
     width = min(12, max(6, 3 + 0.25 * len(classes)))
-    height = 1.6 + len(domains) * (1.15 if panels else 0.13)
-    figure = Figure(figsize=(width, min(max(height, 3), 60)), layout="constrained")
+    height = 1.6 + len(domains) * (1.15 if panels else 0.13) if len(domains) <= MOST_NAMED_DOMAINS else 7
+    figure = Figure(figsize=(width, max(height, 3)), layout="constrained")
     axes = (_bars if panels else _heat_map)(figure, counts, [label(name) for name in domains])
     if len(classes) <= MOST_NAMED_CLASSES:
         names = [label(classes[number]) for number in order]
@@ -62,6 +62,8 @@ def _heat_map(figure: Figure, counts: np.ndarray, domains: list[str]) -> Axes:
         aspect="auto",
         interpolation="nearest",
     )
-    axes.set_yticks(range(len(order)), [domains[number] for number in order], fontsize=7, parse_math=False)
+    if len(domains) <= MOST_NAMED_DOMAINS:
+        axes.set_yticks(range(len(order)), [domains[number] for number in order], fontsize=7, parse_math=False)
+    axes.set_ylabel("domains from the largest to the smallest")
     figure.colorbar(image, label="training images", location="top", aspect=40, pad=0.005, format="{x:,.0f}")
     return axes

@@ -32,7 +32,8 @@ def _figures(results: dict[str, Any], records: list[dict[str, Any]], arrays: Arr
     train, test, correct = (np.array(results["pairs"][key]) for key in ("train", "test", "correct"))
     accuracy = 100 * correct / np.where(test > 0, test, np.nan)
     yield "pair-accuracy", against_count(accuracy, train, results["data"], "test accuracy of the pair, %", (-4, 104))
-    yield "training", curves(records, results["stages"])
+    if any("train" in record for record in records):  # a fitted classifier takes no steps
+        yield "training", curves(records, results["stages"], results.get("selected_on", "mean"))
     distribution = distribution_figure(train, domains, classes)
     distribution.set_figwidth(drawing.WHOLE[0])  # so that the page shows its text as large as the other figures'
     yield "label-distribution", distribution
@@ -46,7 +47,7 @@ def _figures(results: dict[str, Any], records: list[dict[str, Any]], arrays: Arr
     yield "transferability-matrix", matrix(arrays["trans"], arrays["nodes"], featured, domains)
     yield "tsne", tsne(arrays["tsne"], arrays["tsne_pairs"], domains, classes)
     if not np.isnan(shifts := arrays["centroid_shifts"]).all():
-        yield "centroid-shift", against_count(shifts, train, results["data"], "train to test centroid", (0, None))
+        yield "centroid-shift", against_count(shifts, train, results["data"], "distance between centroids", (0, None))
     if len(domains) > 1:
         yield "domain-shift", domain_shift(arrays["label_distances"], arrays["domain_distances"], domains)
 
@@ -68,11 +69,12 @@ def against_count(
     return figure
 
 
-def curves(records: list[dict[str, Any]], stages: list[dict[str, Any]]) -> Figure:
+def curves(records: list[dict[str, Any]], stages: list[dict[str, Any]], selected_on: str) -> Figure:
     figure = Figure(figsize=(drawing.WHOLE[0], 3.0))
     losses, scores = figure.subplots(1, 2, sharex=True)
     terms = [term for term in dict.fromkeys(t for r in records for t in r.get("train", ())) if term != "objective"]
     looks = {term: {"color": COLOURS[number % len(COLOURS)]} for number, term in enumerate(terms)}
+    lines = {"mean": GREY, selected_on: BLUE, "worst": RED}
     selected = {stage["name"]: stage["step"] for stage in stages}
     for stage in dict.fromkeys(record["stage"] for record in records):
         own = [record for record in records if record["stage"] == stage]
@@ -80,18 +82,19 @@ def curves(records: list[dict[str, Any]], stages: list[dict[str, Any]]) -> Figur
             logged = [record for record in own if term in record.get("train", ())]
             losses.plot([r["run_step"] for r in logged], [r["train"][term] for r in logged], lw=1.3, **looks[term])
         validated = [record for record in own if "val" in record]
-        for key, colour in (("mean", BLUE), ("worst", RED)):
-            scores.plot([r["run_step"] for r in validated], [r["val"][key] for r in validated], ".-", color=colour)
+        for key, colour in lines.items():
+            values = [record["val"].get(key, np.nan) for record in validated]
+            scores.plot([record["run_step"] for record in validated], values, ".-", color=colour)
         for record in validated:
             if record["step"] == selected.get(stage):
-                scores.plot(record["run_step"], record["val"]["mean"], "*", color=INK, markersize=10)
+                scores.plot(record["run_step"], record["val"][selected_on], "*", color=INK, markersize=10)
         for axes in (losses, scores):
             start = own[0]["run_step"] - own[0]["step"]
             axes.axvline(start, color=GREY, linewidth=0.8)
             axes.text(start, 1.01, label(stage), transform=axes.get_xaxis_transform(), fontsize=7.5, color="grey")
     drawing.legend(losses, [(label(term), look) for term, look in looks.items()])
     chosen = ("selected", {"color": INK, "marker": "*", "markersize": 9})
-    drawing.legend(scores, [("mean", {"color": BLUE}), ("worst", {"color": RED}), chosen])
+    drawing.legend(scores, [*((key, {"color": colour}) for key, colour in lines.items()), chosen])
     losses.set(xlabel="step", ylabel="loss terms, unweighted")
     scores.set(xlabel="step", ylabel="validation accuracy, %")
     return figure
@@ -109,20 +112,19 @@ def confusion(cells: np.ndarray, classes: Sequence[str]) -> Figure:
     np.add.at(images, (place[cells[:, 0]], place[cells[:, 1]]), cells[:, 2])
     shares = 100 * images[:-1, :-1] / images[:-1].sum(1, keepdims=True).clip(1)
     right = np.eye(len(shown), dtype=bool)
-    figure, axes = canvas()
+    figure, axes = canvas(drawing.HALF if len(shown) <= MOST_WRITTEN else (drawing.HALF[0], 5))
     axes.imshow(np.ma.masked_where(~right, shares), cmap="Greys", vmin=0, vmax=400, aspect="auto")
     top = max(shares[~right].max(initial=0), 1)
-    picture = axes.imshow(np.ma.masked_where(right, shares), cmap="Reds", vmin=0, vmax=top, aspect="auto")
+    mistaken = np.ma.masked_where(right | (shares == 0), shares)
+    picture = axes.imshow(mistaken, cmap="Reds", vmin=0, vmax=top, aspect="auto")
     _write_in(axes, np.where(images > 0, images, np.nan)[:-1, :-1], "{:.0f}", dark=~right & (shares > 0.6 * top))
+    if len(shown) > MOST_WRITTEN:
+        axes.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
     figure.colorbar(picture, label="% of the true class's images")
-    columns = rows = [label(classes[number]) for number in shown]
-    if len(shown) > MOST_WRITTEN:  # names along the bottom would leave no room for the matrix
-        rows = [f"{name}  {number}" for number, name in enumerate(rows, 1)]
-        columns = ["" if number % 2 else str(number) for number in range(1, len(shown) + 1)]
-    name_ticks(axes.xaxis, columns)
-    name_ticks(axes.yaxis, rows)
+    for axis in (axes.xaxis, axes.yaxis):
+        name_ticks(axis, [label(classes[number]) for number in shown])
     part = f"The most confused {len(shown)} of {len(classes):,} classes" if len(shown) < len(classes) else ""
-    axes.set(xlabel="predicted", ylabel="true", title=part)
+    axes.set(xlabel="predicted class", ylabel="true class", title=part)
     return figure
 
 
@@ -138,7 +140,7 @@ def calibration(bins: np.ndarray) -> Figure:
     axes, below = figure.subplots(2, sharex=True, height_ratios=[3.5, 1])
     images, confidence, correct = bins[:, bins[0] > 0]
     axes.plot([0, 100], [0, 100], color=GREY, linestyle="--")
-    axes.plot(100 * confidence / images, 100 * correct / images, "o-", color=BLUE, markersize=4)
+    axes.scatter(100 * confidence / images, 100 * correct / images, 4 + 90 * images / images.max(), BLUE)
     axes.set(ylabel="accuracy, %")
     edges = np.linspace(0, 100, bins.shape[1] + 1)
     below.stairs(bins[0], edges, fill=True, color=GREY)
@@ -163,17 +165,18 @@ def graph(
         own = (domains == number) | (not shapes)
         axes.scatter(points[own, 0], points[own, 1], sizes[own], colours[own], marker=shape, alpha=0.85, linewidths=0)
     axes.set_aspect("equal", "datalim")
-    axes.set_axis_off()
+    axes.set(xlabel="first axis of the scaling, in feature distance", ylabel="second axis")
     return figure
 
 
 def matrix(trans: np.ndarray, nodes: np.ndarray, featured: np.ndarray, domains: Sequence[str]) -> Figure:
     figure, axes = canvas()
-    figure.colorbar(axes.imshow(trans[np.ix_(featured, featured)], cmap="viridis"), label="trans(row, column)")
+    figure.colorbar(axes.imshow(trans[np.ix_(featured, featured)], cmap="viridis"), label="mean distance")
     present, starts, sizes = np.unique(nodes[featured, 0], return_index=True, return_counts=True)
     for axis in (axes.xaxis, axes.yaxis):
         name_ticks(axis, [label(domains[number]) for number in present], starts + (sizes - 1) / 2)
     axes.tick_params(length=0)
+    axes.set(xlabel="to the centroid of this pair, by domain", ylabel="from this pair's images, by domain")
     return figure
 
 
@@ -182,7 +185,7 @@ def tsne(points: np.ndarray, pairs: np.ndarray, domains: Sequence[str], classes:
     panels = zip(figure.subplots(1, 2), pairs.T[::-1], (classes, domains), ("class", "domain"), strict=True)
     for axes, groups, names, title in panels:
         axes.scatter(*points.T, 14, coloured(axes, groups, names, title), alpha=0.75, linewidths=0)
-        axes.set_axis_off()
+        axes.set(xlabel="t-SNE 1 (no unit)", ylabel="t-SNE 2", xticks=[], yticks=[])
     return figure
 
 
@@ -197,5 +200,5 @@ def domain_shift(labels: np.ndarray, features: np.ndarray, domains: Sequence[str
         _write_in(axes, values, "{:.3g}", dark=values > 0.6 * top)
         for axis in (axes.xaxis, axes.yaxis):
             name_ticks(axis, [label(name) for name in domains])
-        axes.set_title(title)
+        axes.set(title=title, xlabel="domain", ylabel="domain")
     return figure

@@ -6,16 +6,18 @@ from typing import Any
 import numpy as np
 
 from mdlt_timm.config.recipes import flatten
+from mdlt_timm.evaluation.intervals import FEWEST_GROUPS
 from mdlt_timm.evaluation.metrics import SHOTS, images_behind, shot_groups
-from mdlt_timm.evaluation.mistakes import margin, worst_pairs
 from mdlt_timm.reporting import pages
-from mdlt_timm.reporting.portable import portable_config
+from mdlt_timm.reporting.full_metrics import full_test_metrics
+from mdlt_timm.reporting.portable import portable_config, without_folders
+from mdlt_timm.reporting.run import findings
 from mdlt_timm.reporting.run.figures import draw
+from mdlt_timm.reporting.wording import NO_GROUPS, SCORE_NAMES, overlap_note
 from mdlt_timm.runs.arrays import Arrays, load_arrays, thumbnail_file
 from mdlt_timm.runs.folder import RunFolder
+from mdlt_timm.runs.predictions import load_predictions
 from mdlt_timm.runtime.files import write_bytes, write_text
-
-MOST_LISTED_PAIRS = 2_500
 
 
 def write_run_report(folder: RunFolder) -> None:
@@ -30,55 +32,55 @@ def write_run_report(folder: RunFolder) -> None:
 def run_page(folder: RunFolder) -> tuple[str, dict[str, bytes]]:
     """The page, and the PNG files in it by name."""
     results, config, arrays = folder.results(), portable_config(folder), load_arrays(folder)
+    data, test = results["data"], load_predictions(folder, results)
+    results["test"] = results["stages"][-1]["test"] = metrics = full_test_metrics(folder, results)
     figures = draw(results, folder.metrics(), arrays)
-    train, table = np.array(results["pairs"]["train"]), np.array([results["pairs"][k] for k in ("correct", "test")])
+    train, tested = np.array(results["pairs"]["train"]), np.array(results["pairs"]["test"])
+    shots = shot_groups(train, **data["shots"])
+    commonest = data["classes"].index(metrics["baseline"]["class"])
     launches = folder.record()["launches"]
     seconds: Counter[str] = Counter()
     for launch in launches:
         seconds.update(launch["seconds"])
-    groups = shot_groups(train, **results["data"]["shots"])
     page = pages.render(
-        "run.html",
+        "run/page.html",
         results=results,
         config=config,
+        headline=results.get("selected_on", "balanced"),
+        score_names=SCORE_NAMES,
+        scores=findings.scores(test, commonest),
+        overlap_note=overlap_note(metrics.get("overlap")),
+        grouped=test.grouped,
+        no_groups="" if folder.test_groups_file.is_file() else NO_GROUPS,
+        fewest=FEWEST_GROUPS,
+        most_rows=findings.MOST_ROWS,
+        classes=findings.classes(test, data["classes"], train.sum(0), metrics["classes"]),
+        domains=findings.domains(test, data["domains"], train.sum(1), commonest),
+        pairs=findings.pairs(test, data, train),
+        photos=_photos(folder, data, arrays),
         analysis=results.get("analysis") if arrays else None,
-        margin=margin(table),
-        behind=images_behind(results["test"]),
+        behind=images_behind(metrics),
         training_images=int(train.sum()),
-        shot_pairs={shot: int((groups[shot] & (table[1] > 0)).sum()) for shot in SHOTS},
-        tested_pairs=int((table[1] > 0).sum()),
-        pairs=_pairs(folder, results["data"], train, table, arrays),
-        confusions=[cell for cell in arrays.get("confusions", np.empty(0)).tolist() if cell[0] != cell[1]][:3],
+        shot_pairs={shot: int((shots[shot] & (tested > 0)).sum()) for shot in SHOTS},
         figures=figures,
-        settings={key: value for key, value in flatten(config).items() if value is not None},
+        settings={key: without_folders(value) for key, value in flatten(config).items() if value is not None},
         launch=launches[-1],
         seconds=seconds,
     )
     return page, figures
 
 
-def _pairs(
-    folder: RunFolder, data: dict[str, Any], train: np.ndarray, table: np.ndarray, arrays: Arrays
-) -> list[dict[str, Any]]:
-    """The tested pairs from the worst, each with the pictures that were kept of its mistakes."""
-    pictures: dict[tuple[int, int], list[dict[str, Any]]] = {}
+def _photos(folder: RunFolder, data: dict[str, Any], arrays: Arrays) -> dict[str, list[dict[str, Any]]]:
+    """The pictures that were kept of mistakes, by their class."""
+    photos: dict[str, list[dict[str, Any]]] = {}
     for number, (domain, label, prediction) in enumerate(arrays.get("mistakes", ())):
         if (file := thumbnail_file(folder, number)).is_file():
             mistake = {
                 "jpeg": file.read_bytes(),
+                "domain": data["domains"][domain],
                 "prediction": data["classes"][prediction],
                 "confidence": 100 * float(arrays["mistake_confidences"][number]),
-                "path": str(arrays["mistake_paths"][number]),
+                "path": without_folders(arrays["mistake_paths"][number]),
             }
-            pictures.setdefault((domain, label), []).append(mistake)
-    return [
-        {
-            "domain": data["domains"][domain],
-            "label": data["classes"][label],
-            "train": int(train[domain, label]),
-            "correct": int(table[0, domain, label]),
-            "test": int(table[1, domain, label]),
-            "mistakes": pictures.get((domain, label), []),
-        }
-        for domain, label in worst_pairs(table)[:MOST_LISTED_PAIRS]
-    ]
+            photos.setdefault(data["classes"][label], []).append(mistake)
+    return photos
