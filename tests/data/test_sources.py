@@ -11,6 +11,7 @@ import pytest
 
 from mdlt_timm.data.prepare import prepare
 from tests.data.pictures import counts, encoded, jpegs, picture, put, refusal, rows, tree
+from tests.data.reading import read, refused
 
 SAMPLES = [
     (domain, label, split)
@@ -184,10 +185,10 @@ def webdataset(folder, members):
 
 
 def test_webdataset_shards_with_named_json_keys(tmp_path, mdlt):
-    webdataset(tmp_path / "wds", lambda domain, label, _: {"json": json.dumps({"site": domain, "is": label}).encode()})
+    webdataset(tmp_path / "wds", lambda domain, label, _: {"json": json.dumps({"at": domain, "is": label}).encode()})
     pattern = tmp_path / "wds/pets-{train,val,test}-{0..1}.tar"
     assert "--label-column" in refusal(mdlt, pattern, "--out", tmp_path / "out")
-    assert mdlt("prepare", pattern, "--out", tmp_path / "out", "--domain-column=site", "--label-column=is")[0] == 0
+    assert mdlt("prepare", pattern, "--out", tmp_path / "out", "--domain-column=at", "--label-column=is")[0] == 0
     assert_holds_samples(tmp_path / "out")
 
 
@@ -197,9 +198,55 @@ def test_webdataset_shards_with_cls_members(tmp_path):
     assert_holds_samples(tmp_path / "out", lambda domain, label, split: (domain, str(len(label)), split))
 
 
-def test_our_own_shards_are_a_source(tmp_path):
+def tar_of(path, members):
+    with tarfile.open(path, "w") as tar:
+        for name, content in members:
+            info = tarfile.TarInfo(name)
+            info.size = len(content)
+            tar.addfile(info, io.BytesIO(content))
+    return path
+
+
+def test_every_image_of_a_webdataset_is_stored_or_counted(tmp_path):
+    keys = ["0001", "gate_22.05.1", "gate_22.05.2", "v1.0/a.b", "0001"]  # joined tars repeat a key
+    members = [(f"{key}.{kind}", b"%d" % n) for n, key in enumerate(keys) for kind in ("jpg", "cls")]
+    members += [("gate_22.05.1.mask.png", b"-"), ("gate_22.05.3.jpg", b"-")]
+    tar_of(tmp_path / "a-test-0.tar", [("9.jpg", b"-")])
+    tar_of(tmp_path / "a-train-0.tar", members)
+    found = read(tmp_path, tmp_path / "out/work")
+    assert sorted((found.locations[path].read(), row[1]) for path, row in found.rows.items()) == [
+        (b"%d" % n, str(n)) for n in range(5)
+    ]
+    assert found.notes == {"unlabelled": 2, "further_images": 1}
+
+
+def test_a_webdataset_shard_of_another_split(tmp_path):
+    for name in ("train", "id_test", "extra"):
+        tar_of(tmp_path / f"{name}-0.tar", [("0.jpg", b"-"), ("0.cls", b"1")])
+    assert "extra-0.tar/0.jpg has no split" in refused(tmp_path)
+    found = read(tmp_path, splits=["extra=drop"])
+    assert {path: row[2] for path, row in found.rows.items()} == {
+        "train-0.tar/0.jpg": "train",
+        "id_test-0.tar/0.jpg": "test",
+    }
+
+
+def test_our_own_shards_are_a_source_here_and_on_the_hub(tmp_path, mdlt, hub):
     first = prepare(arrange(tmp_path / "source", "{2}/{0}/{1}/x.jpg"), tmp_path / "first")
-    assert prepare(tmp_path / "first", tmp_path / "out").classes == first.classes
+    assert mdlt("publish", tmp_path / "first", "ada/pets")[0] == 0
+    for number, source in enumerate((tmp_path / "first", "ada/pets")):
+        assert prepare(source, tmp_path / f"out{number}").classes == first.classes
+        assert rows(tmp_path / f"out{number}") == rows(tmp_path / "first")
+        assert_holds_samples(tmp_path / f"out{number}")
+
+
+def test_a_hub_repository_of_folders(tmp_path, hub):
+    from huggingface_hub import HfApi
+
+    put(arrange(tmp_path / "source", "data/{2}/{0}/{1}/x.jpg"), "README.md", b"---\nlicense: mit\n---\n")
+    HfApi().create_repo("ada/pets", repo_type="dataset")
+    HfApi().upload_folder(repo_id="ada/pets", folder_path=tmp_path / "source", repo_type="dataset")
+    assert prepare("ada/pets", tmp_path / "out").name == "pets"
     assert_holds_samples(tmp_path / "out")
 
 
@@ -236,6 +283,39 @@ def test_a_dataset_repository_of_parquet_files(tmp_path):
         part.to_parquet(tmp_path / f"repo/data/{name}-00000-of-00001.parquet")
     prepare(tmp_path / "repo", tmp_path / "out")
     assert_holds_samples(tmp_path / "out")
+
+
+@pytest.mark.parametrize("form", ["data/{}-00000-of-00001.parquet", "{}.parquet", "default/{}/0000.parquet"])
+def test_a_dataset_with_a_split_of_another_name(tmp_path, form):
+    for name, split in (("train", "train"), ("extra", "val"), ("test", "test")):
+        dataset([s for s in SAMPLES if s[2] == split]).to_parquet(tmp_path / "repo" / form.format(name))
+    assert "--splits extra=USE" in refused(tmp_path / "repo", scratch=tmp_path)
+    found = read(tmp_path / "repo", tmp_path, splits=["extra=val"])
+    assert {found.locations[path].read(): row for path, row in found.rows.items()} == {jpeg(s): s for s in SAMPLES}
+
+
+def test_a_dataset_whose_splits_are_domains(tmp_path):
+    import datasets
+
+    parts = {name: dataset([s for s in SAMPLES if s[0] == name]) for name in ("art", "photo")}
+    datasets.DatasetDict(parts).select_columns(["picture", "label"]).save_to_disk(tmp_path / "saved")
+    assert "--domain-column split" in refused(tmp_path / "saved", scratch=tmp_path)
+    found = read(tmp_path / "saved", tmp_path, domain_column="split")
+    assert {found.locations[path].read(): row for path, row in found.rows.items()} == {
+        jpeg(s): (*s[:2], None) for s in SAMPLES
+    }
+
+
+def test_a_table_that_relabels_a_dataset_keeps_its_domains_and_splits(tmp_path):
+    import datasets
+
+    names = {sample: f"{number}.jpg" for number, sample in enumerate(SAMPLES)}
+    parts = {split: [s for s in SAMPLES if s[2] == split] for split in ("train", "val", "test")}
+    parts = {split: dataset(some, image_path=[names[s] for s in some]) for split, some in parts.items()}
+    datasets.DatasetDict(parts).save_to_disk(tmp_path / "saved")
+    (tmp_path / "new.csv").write_text("\n".join(["path,label", *(f"{names[s]},{s[1]}s" for s in SAMPLES)]))
+    found = read(tmp_path / "saved", tmp_path, split_file=tmp_path / "new.csv")
+    assert found.rows == {names[s]: (s[0], f"{s[1]}s", s[2]) for s in SAMPLES}
 
 
 @pytest.mark.parametrize("kind", ["csv", "jsonl"])
@@ -291,7 +371,7 @@ def test_hidden_labels_are_left_out_and_counted(tmp_path):
     [
         ({}, [], "holds no images"),
         ({".": 3}, [], "no class folders"),
-        ({"train/cat": 3, "test/cat": 3, "extra/cat": 3}, [], "extra lies beside folders that name splits"),
+        ({"train/cat": 3, "test/cat": 3, "extra/cat": 3}, [], "--splits extra=USE"),
         ({"cat": 9}, ["--group", "patient"], "--split-file"),
         ({"cat": 9}, ["--size", "-1"], "--size -1"),
         ({"cat": 9}, ["--head", "5"], "without --tail"),

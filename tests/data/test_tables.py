@@ -118,16 +118,21 @@ def test_class_numbers_saved_as_decimals(tmp_path):
     assert prepare(tmp_path / "split.csv", tmp_path / "out").classes == ["zebra", "ant"]
 
 
-@pytest.mark.parametrize("cell", ["1", "#N/A"])
-def test_a_number_that_contradicts_its_folder_is_refused(tmp_path, mdlt, cell):
-    (tmp_path / "split.csv").write_text(official(tmp_path).replace("0,art/zebra/004", f"{cell},art/zebra/004"))
-    assert "art/zebra/004.jpg has two labels" in refusal(mdlt, tmp_path / "split.csv", "--out", tmp_path / "out")
+def test_a_number_that_contradicts_its_folder_is_a_correction(tmp_path):
+    (tmp_path / "split.csv").write_text(official(tmp_path).replace("0,art/zebra/004", "1,art/zebra/004"))
+    assert prepare(tmp_path / "split.csv", tmp_path / "out").classes == ["zebra", "ant"]
+    assert rows(tmp_path / "out")["art/zebra/004.jpg"] == ("art", "ant", "val")
+
+
+def test_an_image_with_two_labels_is_left_out_and_counted(source, tmp_path):
+    (source / "table.csv").write_text(TABLE + "Real World/7val.jpg,Real World,NA,val")
+    assert prepare(source / "table.csv", tmp_path / "out").notes["several_labels"] == 1
+    assert rows(tmp_path / "out").keys() == EXPECTED.keys() - {"Real World/7val.jpg"}
 
 
 @pytest.mark.parametrize(
     ("table", "flags", "message"),
     [
-        (TABLE + "Real World/7val.jpg,Real World,NA,val", [], "7val.jpg has two labels"),
         (TABLE + "Real World/7val.jpg,Real World,7,test", [], "7val.jpg has two splits"),
         (TABLE + "../x.jpg,Real World,7,test", [], "line 14: the path '../x.jpg' leaves the root"),
         (TABLE + "/elsewhere/x.jpg,Real World,7,test", [], "leaves the root"),
@@ -138,12 +143,12 @@ def test_a_number_that_contradicts_its_folder_is_refused(tmp_path, mdlt, cell):
         (TABLE.replace("7,test", "7,holdout"), [], "the split 'holdout'"),
         (TABLE.replace("7,test", "7,"), [], "has no split"),
         (TABLE.replace(",Real World,7,", ",,7,"), [], "has no domain"),
-        (TABLE.replace("path,", "where,"), [], "--path-column"),
-        (TABLE.replace("label,", "species,"), [], "--label-column"),
+        (TABLE.replace("path,", "where,").replace(".jpg", ""), [], "--path-column"),
+        (TABLE.replace("label,", "Art,"), [], "--label-column"),
         (TABLE.replace("domain,", "Label,"), [], "two columns"),
         (TABLE.replace("\nReal World/", "\nother/"), [], "none of the listed images"),
         (TABLE, ["--label-column", "lable"], "Did you mean 'label'"),
-        (TABLE + "caf\udce9.jpg,Real World,7,test", [], "not UTF-8"),
+        ("\udcd0\udccf\x11\udce0\0\0\udc81", [], "no table that can be read"),
         (LINES[0], [], "names no images"),
         ("", [], "--path-column"),
         ("a.jpg 1\nb.jpg\n", [], "line 2 is not `path label`"),

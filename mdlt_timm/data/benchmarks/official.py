@@ -10,7 +10,9 @@ from mdlt_timm.data.benchmarks.copies import downloaded_files, files_in
 from mdlt_timm.data.benchmarks.download import Download, download
 from mdlt_timm.data.images import is_image
 from mdlt_timm.data.sources.base import Files, Source, name_key
-from mdlt_timm.data.sources.tables import from_tables, read_table
+from mdlt_timm.data.sources.reading import Reading
+from mdlt_timm.data.sources.rows import keep_single_labels
+from mdlt_timm.data.sources.tables import Listing
 from mdlt_timm.errors import UserError, listing
 from mdlt_timm.runtime.progress import say
 
@@ -86,7 +88,9 @@ def read_benchmark(name: str, copies: list[Path], table: Path | None, scratch: P
         table = next((path for path in beside if benchmark_of(path) == name), None)
     if table is None:
         [table] = download([benchmark.split], name, f"add `--split-file {benchmark.split.name}` to the command.")
-    rows = read_table(table, {}, None)
+    listed = Listing(Reading())
+    listed.add_file(table)
+    rows = listed.rows
     owner = benchmark_of(table)
     if owner is None:
         say(f"{table} is not the published {benchmark.split.name}, so these shards are not {name}.")
@@ -103,7 +107,8 @@ def read_benchmark(name: str, copies: list[Path], table: Path | None, scratch: P
             f"no image of {listing(absent)}, such as {example}, is in {listing(map(str, copies)) or 'the download'}. "
             f"Give every folder or archive of {name}, with the original file names."
         )
-    source = from_tables(owner or table.stem, rows, files)
+    source = listed.joined(owner or table.stem, files)
+    keep_single_labels(source)
     source.official_split = owner is not None
     return source
 

@@ -14,9 +14,12 @@ from mdlt_timm.data.prepare.settings import PrepareSettings
 from mdlt_timm.data.shards.manifest import Manifest
 from mdlt_timm.data.sources.base import Source
 from mdlt_timm.data.sources.detect import read_source
+from mdlt_timm.data.sources.reading import Reading
+from mdlt_timm.data.sources.split_names import SplitNames
 from mdlt_timm.errors import UserError, unknown
 
 NAMES = (*BENCHMARKS, DIGITS_MLT)
+NONE = "none"  # as a column: the role has none
 COLUMN_FLAGS = {f"{role}_column": role for role in ("path", "label", "domain", "split")}
 COLUMN_FLAGS |= {"image_column": "path", "group": "group"}
 
@@ -29,6 +32,10 @@ def prepare(
     root: StrPath | None = None,
     subset: str | None = None,
     columns: Mapping[str, str] | None = None,
+    layout: str | None = None,
+    splits: Mapping[str, str] | Sequence[str] | None = None,
+    boxes: StrPath | None = None,
+    box_confidence: float | None = None,
     digits: str | Sequence[str] | None = None,
     workers: int | None = None,
     **settings: Any,
@@ -36,11 +43,18 @@ def prepare(
     """`mdlt prepare`: every flag is a keyword, as `--label-column` is `label_column`.
 
     `columns` names several at once, by role: `{"path": …, "label": …, "domain": …, "split": …, "group": …}`.
+    `splits` is a mapping such as `{"extra": "train"}`.
     A benchmark's name beats a folder's: give that one as `./name`, or as a `Path`.
     """
     sources, tables = _several(source), [Path(table).expanduser() for table in _several(split_file)]
     named = {role: column for flag, role in COLUMN_FLAGS.items() if (column := settings.pop(flag, None)) is not None}
-    named = {**(columns or {}), **named}
+    named = {
+        role: "" if str(column).lower() == NONE else str(column)
+        for role, column in {**(columns or {}), **named}.items()
+    }
+    if box_confidence is not None and not boxes:
+        raise UserError("--box-confidence does nothing without --boxes. Add that, or leave it out.")
+    read_otherwise = bool(named or layout or splits or boxes)
     folder = Path(root).expanduser() if root else None
     name = _benchmark_named(sources[0]) if sources else None
     if digits and name != DIGITS_MLT:
@@ -49,17 +63,23 @@ def prepare(
 
     if name is None:
         # A published split makes any source that benchmark, unless it is to be read in some other way.
-        benchmark = benchmark_of(tables[0]) if len(tables) == 1 and not (folder or named) else None
-        named |= {"split": ""} if settings.get("resplit") else {}
+        benchmark = benchmark_of(tables[0]) if len(tables) == 1 and not (folder or read_otherwise) else None
+        uses = SplitNames(
+            splits if isinstance(splits, Mapping) else _several(splits), resplit=bool(settings.get("resplit"))
+        )
+        reading = Reading(named, uses, layout, subset, Path(boxes).expanduser() if boxes else None, box_confidence)
 
         def read(scratch: Path) -> Source:
-            found = read_source(list(map(str, sources)), tables, folder, subset, named, scratch)
+            found = read_source(list(map(str, sources)), tables, folder, reading, scratch)
             return replace(found, name=benchmark, official_split=True) if benchmark else found
 
         return make_shards(read, out, workers=workers, **settings)
 
-    if subset or named or len(tables) > 1:
-        raise UserError(f"{name} takes one `env,label,path,split` file at most, and no --subset or column flags.")
+    if subset or read_otherwise or len(tables) > 1:
+        raise UserError(
+            f"{name} takes one `env,label,path,split` file at most, and no --subset, --layout, --splits, --boxes "
+            "or column flags."
+        )
     copies = [Path(copy).expanduser() for copy in (*sources[1:], folder) if copy]
     if name == DIGITS_MLT:
         if tables:

@@ -1,1 +1,1 @@
-"""Folders, archives, tables, webdataset shards and Hugging Face datasets, each read into a `Source`."""
+"""Readers of what users have: folders, archives, tables, annotations, webdataset shards and Hugging Face datasets."""

@@ -5,19 +5,15 @@ import posixpath
 import re
 import unicodedata
 import zipfile
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from mdlt_timm.data.images import UnreadableImage
 from mdlt_timm.data.shards.manifest import Split
-from mdlt_timm.errors import UserError, unknown
-
-SPLIT_WORDS: dict[str, Split] = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev", "crossval"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
+from mdlt_timm.errors import UserError, listing, unknown
+from mdlt_timm.runtime.progress import say
 
 
 class Location(NamedTuple):
@@ -75,6 +71,14 @@ class Source:
     classes: list[str] = field(default_factory=list)  # in the source's own order, if it has one
     official_split: bool = False  # whether the given split is the published one of the benchmark `name`
     notes: dict[str, Any] = field(default_factory=dict)  # for the manifest
+    crops: bool = False  # whether the images were cut round boxes already
+    value_range: tuple[float, float] | None = None  # what became black and white, if they were made 8-bit already
+
+    def left_out(self, note: str, what: str, paths: Iterable[str]) -> None:
+        """Say which images are not among `images`, and count them in the notes."""
+        if names := sorted(set(paths)):
+            self.notes[note] = len(names)
+            say(f"Left out {len(names):,} {what}: {listing(names, 3)}.")
 
 
 def name_key(name: str) -> str:
@@ -85,16 +89,21 @@ def name_key(name: str) -> str:
 
 def position_of(kind: str, name: str, names: list[str]) -> int:
     """Where a name that the user typed is among `names`."""
+    if name in names:  # `AA` and `Aa` may both be there
+        return names.index(name)
     for number, option in enumerate(names):
         if name_key(option) == name_key(name):
             return number
     raise unknown(kind, name, names)
 
 
-def split_in_name(name: str) -> Split | None:
-    """The split that a name such as `clipart_train.txt` or `val-0003.tar` announces."""
-    found = {SPLIT_WORDS[word] for word in re.findall(r"[a-z]+", name.lower()) if word in SPLIT_WORDS}
-    return found.pop() if len(found) == 1 else None
+def words(name: str) -> list[str]:
+    """`public`, `test` and `2019` of `PublicTest_2019`."""
+    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def folder_of(path: str) -> str:
+    return path.rpartition("/")[0]
 
 
 def inside(path: str, where: str, mend: str) -> str:

@@ -2,94 +2,155 @@
 
 import os
 import re
-from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from braceexpand import braceexpand
 
 from mdlt_timm.data.images import is_image, is_junk
 from mdlt_timm.data.sources.archives import ARCHIVE, archive_files, is_archive
-from mdlt_timm.data.sources.base import SPLIT_WORDS, Files, Location, Source, name_key
+from mdlt_timm.data.sources.base import Files, Location, Source, name_key
+from mdlt_timm.data.sources.columns import USUAL
+from mdlt_timm.data.sources.crops import crop, names_classes
 from mdlt_timm.data.sources.folders import folder_files, from_folders
-from mdlt_timm.data.sources.huggingface import SAVED, embeds_images, from_huggingface, is_dataset
-from mdlt_timm.data.sources.rows import USUAL, SourceRow
-from mdlt_timm.data.sources.tables import from_tables, read_metadata, read_table
+from mdlt_timm.data.sources.hub import CARD, hub_id, selects_files, snapshot
+from mdlt_timm.data.sources.huggingface import SAVED, dataset_rows, embeds_images, from_huggingface
+from mdlt_timm.data.sources.prepared import is_prepared, prepared_rows
+from mdlt_timm.data.sources.reading import Reading
+from mdlt_timm.data.sources.rows import from_rows, keep_single_labels, share_no_class
+from mdlt_timm.data.sources.split_names import announced
+from mdlt_timm.data.sources.tables import Listing
 from mdlt_timm.data.sources.wds import from_webdataset, is_webdataset
 from mdlt_timm.errors import UserError, unknown
-
-HUB_ID = re.compile(r"(hf-hub:|hf://datasets/)?(?P<id>(?P<user>\w[\w.-]*)/[\w.-]+)")
+from mdlt_timm.runtime.progress import say
 
 
 def read_source(
-    sources: list[str],
-    split_files: list[Path],
-    root: Path | None,
-    subset: str | None,
-    columns: Mapping[str, str],
-    scratch: Path,
+    sources: list[str], split_files: list[Path], root: Path | None, reading: Reading, scratch: Path
 ) -> Source:
     """`scratch` takes what has to be unpacked, and must last until the images have been read."""
-    for role in columns.keys() - USUAL.keys():
+    for role in reading.columns.keys() - USUAL.keys():
         raise unknown("column role", role, USUAL)
     tables = [_existing(str(file)) for file in split_files]
-
-    def dataset(name: str, files: list[str]) -> Source:
-        # With a split file, the columns named are that file's.
-        source = from_huggingface(name, files, subset, {} if tables else columns, scratch)
-        if not tables:
-            return source
-        return from_tables(name, _rows(tables, columns, None), {image.path: image.location for image in source.images})
-
-    if hub_id := _hub_id(sources):
-        return dataset(hub_id.partition("/")[2], [hub_id])
-    paths = [_existing(name) for given in sources for name in _expanded(given)]
-    if not paths:
+    boxes = reading.boxes and _existing(str(reading.boxes))
+    if repo := hub_id(sources):
+        name, folder = repo.partition("/")[2], snapshot(repo, reading.subset)
+        source = (
+            _local(name, [folder], tables, root, reading, scratch)
+            if folder
+            else _dataset(name, [repo], tables, reading, scratch)
+        )
+    elif paths := [_existing(name) for given in sources for name in _expanded(given)]:
+        source = _local(_name(paths), paths, tables, root, reading, scratch)
+    else:
         raise UserError("no source was given. Name a folder, an archive, a table or a dataset.")
-    name = _name(paths)
+    reading.splits.check_used()
+    if boxes:
+        crop(source, boxes, reading.box_confidence)
+    else:
+        keep_single_labels(source)
+    if share_no_class((image.domain, image.label) for image in source.images):
+        say(
+            "Warning: no class is in two domains, so a model can tell the classes by their domain. "
+            "If the domains are none, pass --domain-column none."
+        )
+    return source
+
+
+def _local(
+    name: str, paths: list[Path], tables: list[Path], root: Path | None, reading: Reading, scratch: Path
+) -> Source:
     if all(map(embeds_images, paths)) or any((paths[0] / marker).is_file() for marker in SAVED):
-        return dataset(name, list(map(str, paths)))
+        return _dataset(name, list(map(str, paths)), tables, reading, scratch)
     if listed := [path for path in paths if path.is_file() and not is_archive(path.name)]:
-        if tables or len(listed) < len(paths) or is_image(listed[0].name):
+        if len(listed) < len(paths) or is_image(listed[0].name):
             raise UserError(
                 f"{listed[0]} is no folder or archive. Give those as the source, and a table as their --split-file."
             )
-        root = _existing(str(root or listed[0].absolute().parent))
-        rows = _rows(listed, columns, root)
-        files = _listed_files(root, rows) if root.is_dir() else archive_files(root, scratch)
-        return from_tables(_name([root]), rows, files)
+        return _tables(listed, tables, root, reading, scratch)
     if root:
         raise UserError("--root says where a table's paths start, and the source is no table. Leave it out.")
+    listing = _listing(tables, reading, paths[0])
+    if len(paths) == 1 and is_prepared(paths[0]):
+        rows, made = prepared_rows(paths[0])
+        source = (
+            listing.over(made.name, rows, made.classes) if tables else from_rows(made.name, rows, reading, made.classes)
+        )
+        return replace(source, crops=made.crops, value_range=made.value_range)
 
-    rows = _rows(tables, columns, paths[0])
-    trees = {path: folder_files(path) if path.is_dir() else archive_files(path, scratch) for path in paths}
+    beside: Files = {}
+    trees = {path: folder_files(path) for path in paths if path.is_dir()}
     if len(paths) == 1 and (folder := paths[0]).is_dir():
         others = sorted(file for file in trees[folder] if not is_image(file))
-        if is_dataset(folder, others) and not (tables and len(others) < len(trees[folder])):
-            return dataset(name, [str(folder)])
-        if not tables and (described := read_metadata(folder, others, columns)):
-            return from_tables(name, described, trees[folder])
+        images = len(trees[folder]) - len(others)
+        embedded = [folder / file for file in others if embeds_images(folder / file)]
+        if embedded and not (tables and images):
+            # Without a card that names the files, `datasets` would pass over those of a split that it doesn't know.
+            given = [folder] if reading.subset or selects_files(folder / CARD) else embedded
+            return _dataset(name, list(map(str, given)), tables, reading, scratch)
         out = scratch.parent.resolve()  # may lie in the source, and its tars are none of it
         archives = [folder / file for file in others if is_archive(file) and (folder / file).resolve().parent != out]
         # A folder of shards may have a picture for its README, and a folder of images the archive they came in.
-        if archives and len(archives) >= len(trees[folder]) - len(others):
-            trees = {archive: archive_files(archive, scratch) for archive in archives}
-    first, files = next(iter(trees.items()))
-    if not tables and first.is_file() and is_webdataset(files, columns):
-        return from_webdataset(name, trees, columns)
-    if tables:
-        return from_tables(name, rows, _merged(trees))
-    if any(columns.values()):
-        raise UserError(f"{name} has folders and no columns. For columns or --group, add a table as --split-file.")
-    return from_folders(name, _merged(trees))
+        if archives and len(archives) >= images:
+            paths, beside = archives, {file: trees[folder][file] for file in others if not is_archive(file)}
+    for path in paths:
+        if not path.is_dir():
+            trees[path] = archive_files(path, scratch)
+            if not (tables or paths[0].is_dir()) and is_webdataset(trees[path], reading.columns):
+                return from_webdataset(name, paths, reading, scratch)
+    files = _merged({path: trees[path] for path in paths})
+    if not tables:
+        listing.add_described(beside | files)
+    if not listing.tables and reading.boxes and not reading.layout and names_classes(reading.boxes, files):
+        listing.add_file(reading.boxes, paths[0])
+    if listing.tables:
+        return listing.joined(name, files)
+    if any(reading.columns.values()):
+        raise UserError(
+            f"{name} has folders and no columns. Name the levels with --layout, as in class/group, "
+            "or add a table as --split-file."
+        )
+    return from_folders(name, files, reading)
 
 
-def _hub_id(sources: list[str]) -> str | None:
-    """`user/repo`, unless it looks more like a mistyped path: those are not sent to the Hub."""
-    match = HUB_ID.fullmatch(sources[0]) if len(sources) == 1 else None
-    looks_local = match and (
-        Path(match["user"]).exists() or re.search(r"\.(csv|tsv|txt|parquet|zip|tar|t?gz)$", match[0])
-    )
-    return match["id"] if match and (match[1] or not looks_local) else None
+def _dataset(name: str, files: list[str], tables: list[Path], reading: Reading, scratch: Path) -> Source:
+    if not tables:
+        return from_huggingface(name, files, reading, scratch)
+    # With a split file, the columns named are that file's.
+    rows, classes = dataset_rows(name, files, Reading(splits=reading.splits, subset=reading.subset), scratch)
+    return _listing(tables, reading, None).over(name, rows, classes)
+
+
+def _tables(tables: list[Path], further: list[Path], root: Path | None, reading: Reading, scratch: Path) -> Source:
+    """Without a root, paths start from the folder that holds all the tables."""
+    given, root = root, _existing(str(root or os.path.commonpath([table.absolute().parent for table in tables])))
+    listing = _listing(tables + further, reading, root)
+    if not root.is_dir():
+        return listing.joined(_name([root]), archive_files(root, scratch))
+    return listing.joined(_name([root]), folder_files(root) if given else _listed_files(root, listing))
+
+
+def _listing(tables: list[Path], reading: Reading, root: Path | None) -> Listing:
+    listing = Listing(reading)
+    for table in tables:
+        listing.add_file(table, root)
+    return listing
+
+
+def _listed_files(root: Path, listing: Listing) -> Files:
+    """Only those entries of `root` that the rows mention, if they are there: a table may lie in a huge home folder."""
+    tops = [row.path.partition("/")[0] for row in listing.rows]
+    mentioned, entries = {top: name_key(top) for top in set(tops)}, list(root.resolve().iterdir())
+    present = {name_key(name) for entry in entries for name in (entry.name, entry.stem)}
+    if 2 * sum(mentioned[top] in present for top in tops) <= len(tops):
+        return folder_files(root)
+    files, keys = {}, set(mentioned.values())
+    for entry in entries:
+        if not entry.is_dir():
+            files[entry.name] = Location(str(entry))
+        elif name_key(entry.name) in keys:
+            files |= {f"{entry.name}/{path}": where for path, where in folder_files(entry).items()}
+    return {path: where for path, where in files.items() if "/" in path or not is_junk(path)}
 
 
 def _expanded(given: str) -> list[str]:
@@ -115,32 +176,19 @@ def _name(paths: list[Path]) -> str:
     return _stem(paths[0] if len(paths) == 1 else Path(os.path.commonpath(list(map(os.path.abspath, paths)))))
 
 
-def _rows(tables: list[Path], columns: Mapping[str, str], root: Path | None) -> list[SourceRow]:
-    return [row for table in tables for row in read_table(table, columns, root)]
-
-
-def _listed_files(root: Path, rows: list[SourceRow]) -> Files:
-    """The files under those entries of `root` that the rows mention: a table may lie in a huge home folder."""
-    mentioned = {name_key(top) for top in {row.path.partition("/")[0] for row in rows}}
-    files = {}
-    for entry in root.resolve().iterdir():
-        if not entry.is_dir():
-            files[entry.name] = Location(str(entry))
-        elif name_key(entry.name) in mentioned:
-            files |= {f"{entry.name}/{path}": where for path, where in folder_files(entry).items()}
-    return {path: where for path, where in files.items() if "/" in path or not is_junk(path)}
-
-
 def _merged(trees: dict[Path, Files]) -> Files:
     """Several folders or archives as one. Each goes under its own name, unless it is an archive that needs none."""
     if len(trees) == 1:
         return next(iter(trees.values()))
     merged: Files = {}
+    top = os.path.commonpath([os.path.dirname(os.path.abspath(path)) for path in trees])
     for path, files in trees.items():
         stem, example = _stem(path), next(filter(is_image, files), "")
-        lacks_level = example.count("/") < 2 or stem.lower() in SPLIT_WORDS
-        if path.is_dir() or (lacks_level and not example.startswith(f"{stem}/")):
-            files = {f"{stem}/{name}": where for name, where in files.items()}
+        lacks_level = example.count("/") < 2 or (announced(stem) and not any(map(announced, example.split("/")[:-1])))
+        # `train/cats.zip` and `test/cats.zip` have their split in the folder that they lie in.
+        above = [name for name in Path(os.path.abspath(path)).parent.relative_to(top).parts if announced(name)]
+        above += [stem] if path.is_dir() or (lacks_level and not example.startswith(f"{stem}/")) else []
+        files = {"/".join([*above, name]): where for name, where in files.items()}
         if twice := next(filter(is_image, sorted(merged.keys() & files.keys())), None):
             raise UserError(f"{twice} is in {path} and in another source. Rename one, or prepare them apart.")
         merged |= files

@@ -1,22 +1,22 @@
-"""Domain, class and split as the folders that an image lies in."""
+"""A source that is folders of images and nothing else."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
 
 from mdlt_timm.data.images import is_image, walk
-from mdlt_timm.data.shards.manifest import Split
-from mdlt_timm.data.sources.base import SPLIT_WORDS, Files, Location, Source, SourceImage, split_in_name
+from mdlt_timm.data.sources.base import Files, Location, Source, folder_of, name_key
+from mdlt_timm.data.sources.levels import CONTAINER, Meaning, meanings
+from mdlt_timm.data.sources.reading import Reading
+from mdlt_timm.data.sources.rows import SourceRow, from_rows, share_no_class
+from mdlt_timm.data.sources.split_names import VAGUE
 from mdlt_timm.errors import UserError, listing
 from mdlt_timm.runtime.progress import say
 
-
-class Meaning(NamedTuple):
-    domain: str | None
-    label: str
-    split: Split | None
+# Besides containers: what lies beside images, the parts of a download, and a camera's own folders.
+NO_CLASS = re.compile(r"(?i:masks?|labels?|annotations?|dcim|(.*[_ -])?part[_ -]?\d+)|[1-9]\d\d[A-Z_][A-Z\d_]{4}")
+TABLE = re.compile(r"\.([ct]sv|xlsx|jsonl?|parquet)$", re.IGNORECASE)
+DATE = re.compile(r"(19|20)\d\d([_.-]?\d\d){0,2}")
 
 
 def folder_files(folder: Path) -> Files:
@@ -24,87 +24,80 @@ def folder_files(folder: Path) -> Files:
     return {path: Location(f"{base}/{path}") for path in walk(base)}
 
 
-def folder_of(path: str) -> str:
-    return path.rpartition("/")[0]
-
-
-def meanings(paths: Iterable[str]) -> dict[str, Meaning]:
-    """What each folder of these images stands for; folders above the class level are absent.
-
-    Most images decide whether the levels are `<class>` or `<domain>/<class>`. One more level, anywhere, may name the
-    split. Folders that wrap everything are passed over, and folders below the class are part of it.
-    """
-    counts = Counter(map(folder_of, paths))
-    parts = {folder: folder.split("/") if folder else [] for folder in counts}
-    depths: Counter[int] = Counter()
-    for folder, count in counts.items():
-        depths[len(parts[folder])] += count
-    depth = max(depths, key=lambda depth: (depths[depth], depth), default=0)
-    names = [{part[level] for part in parts.values() if len(part) >= depth} for level in range(depth)]
-    splits = {level: found for level in range(depth) if (found := _splits(names[level], level == depth - 1))}
-    split_level = min(splits, default=None)
-    # An archive that was unpacked into a folder of its own name repeats the level: train/train/dog.
-    levels = [level for level in range(depth) if level not in splits or splits[level] != splits[min(splits)]]
-    while len(levels) > 2 and _wraps(levels[0], levels[1], names, parts.values()):
-        del levels[0]
-    if not levels:
-        return {}
-    known = [level for level in range(levels[0]) if level not in splits] + sorted(splits)[:1]
-    deepest = max(*levels[:2], split_level or 0)
-    return {
-        folder: Meaning(
-            part[levels[0]] if len(levels) > 1 else None,
-            part[levels[:2][-1]],
-            None if split_level is None else splits[split_level][part[split_level]],
-        )
-        for folder, part in parts.items()
-        if len(part) > deepest and all(part[level] in names[level] for level in known)
-    }
-
-
-def _wraps(level: int, below: int, names: list[set[str]], parts: Iterable[list[str]]) -> bool:
-    """Whether a level is one folder round everything, and not the one domain whose classes have subfolders."""
-    beside = (part for part in parts if len(part) > below and part[level] not in names[level])
-    return len(names[level]) == 1 and not any(part[below] in names[below] for part in beside)
-
-
-def _splits(names: set[str], last: bool) -> dict[str, Split]:
-    """The split of each of a level's folders, if they are splits. One of several classes may well be called `train`."""
-    splits = {name: SPLIT_WORDS[name.lower()] for name in names if name.lower() in SPLIT_WORDS}
-    others = sorted(names - splits.keys())
-    if not others:
-        return splits
-    if last:
-        return {}
-    if len(set(splits.values())) > 1:
-        raise UserError(f"{listing(others)} lies beside folders that name splits. Move it into one of them, or away.")
-    # `training_set` and `test_set` differ in the split alone; `lab_train` and `field_test` are domains.
-    splits = {name: split for name in names if (split := split_in_name(name))}
-    rests = {tuple(word for word in re.findall(r"[^\W_]+", name.lower()) if word not in SPLIT_WORDS) for name in names}
-    return splits if len(splits) == len(names) and len(set(splits.values())) > 1 and len(rests) == 1 else {}
-
-
-def from_folders(name: str, files: Files) -> Source:
+def from_folders(name: str, files: Files, reading: Reading) -> Source:
     paths = list(filter(is_image, files))
-    meaning = meanings(paths)
-    if not meaning:
+    counts = Counter(map(folder_of, paths))
+    meaning = meanings(counts, reading.splits, reading.layout)
+    if not any(known.label for known in meaning.values()):
         found = "its images lie in no class folders" if paths else "it holds no images"
+        tables = sorted(path for path in files if TABLE.search(path) and path.count("/") < 2)
         raise UserError(
-            f"cannot read {name}: {found}. Arrange them as <domain>/<class>/<image>, or list them in a --split-file."
+            f"cannot read {name}: {found}. Arrange them as <domain>/<class>/<image>, name the levels with --layout, "
+            f"or list the images in a --split-file{f' (it holds {listing(tables, 3)})' if tables else ''}."
         )
-    images, strays = [], []
+    check_guess(name, meaning, counts, reading)
+    rows, strays = [], []
     for path in paths:
-        if known := meaning.get(folder_of(path)):
-            images.append(SourceImage(path, known.domain or name, known.label, files[path], known.split))
+        domain, label, split, group = meaning[folder_of(path)]
+        if label:
+            rows.append(SourceRow(path, label, domain, split, group, files[path]))
         else:
             strays.append(path)
-    source = Source(name, images)
-    left_out(source, "outside_class_folders", "images that lie in no class folder", strays)
-    left_out(source, "not_images", "files without an image's extension", [path for path in files if not is_image(path)])
+    source = from_rows(name, rows, reading)
+    source.left_out("outside_class_folders", "images that lie in no class folder", strays)
+    source.left_out("not_images", "files without an image's extension", files.keys() - paths)
     return source
 
 
-def left_out(source: Source, note: str, what: str, paths: list[str]) -> None:
-    if paths:
-        source.notes[note] = len(paths)
-        say(f"Left out {len(paths):,} {what}: {listing(sorted(paths), 3)}.")
+def check_guess(name: str, meaning: dict[str, Meaning], counts: Counter[str], reading: Reading) -> None:
+    """Refuse a guess at the class folders that is as likely wrong as right. Show one that stands."""
+    labelled = {folder: known for folder, known in sorted(meaning.items()) if known.label}
+    example = max(labelled, key=counts.__getitem__)
+    if not reading.layout and (doubt := _doubt(labelled, counts, reading)):
+        raise UserError(f"cannot tell what the folders of {name}, such as {example}, stand for: {doubt}")
+    if "/" in example:
+        roles = zip(("domain", "class", "split", "group"), labelled[example], strict=True)
+        read = ", ".join(f"{role} {value}" for role, value in roles if value)
+        say(f"Read the folder {example} as {read}{'' if reading.layout else ' (--layout changes that)'}.")
+        if not reading.layout and all(DATE.fullmatch(known.label) for known in labelled.values()):
+            say("Warning: the classes are dates. If the level above them is the class, pass --layout 'class/*'.")
+
+
+def _doubt(labelled: dict[str, Meaning], counts: Counter[str], reading: Reading) -> str | None:
+    classes = sorted({known.label for known in labelled.values()})
+    if all(CONTAINER.fullmatch(label) or NO_CLASS.fullmatch(label) for label in classes):
+        return (
+            f"the classes would be {listing(classes, 3)}. Give the labels as a --split-file, or name the levels, "
+            f"as in --layout class/{classes[0]}."
+        )
+    if reading.columns.get("domain") != "" and share_no_class(known[:2] for known in labelled.values()):
+        return (
+            "as <domain>/<class>, no class is in two domains. Pass --layout class/group (or 'class/*') if the upper "
+            "level is the class, '*/class' if the lower is, or domain/class if that is right."
+        )
+    if not any(known.split for known in labelled.values()):
+        domains = sorted({known.domain for known in labelled.values()})
+        if domains == ["0", "1", "2"] or (len(domains) > 1 and all(map(VAGUE.fullmatch, domains))):
+            return (
+                f"{listing(domains, 3)} may be domains or splits. Pass --layout domain/class, "
+                f"or say what each split is for, as in --splits {domains[0]}=train {domains[-1]}=test."
+            )
+    for known in labelled.values():
+        if known.split == known.label and reading.splits.plainly(known.label) == "test":
+            return (
+                f"{known.label} may be a class or a split. Pass --layout class or so, or --splits {known.label}=drop."
+            )
+    known_classes = set(map(name_key, classes))
+    for folder, known in labelled.items():
+        below = folder.rpartition("/")[2]
+        if name_key(below) in known_classes - {name_key(known.label), name_key(known.split)} and not known.domain:
+            return f"{below} is a class, and also a folder in the class {known.label}. Even them out, or pass --layout."
+    if len({known.domain for known in labelled.values()}) == 1:
+        tops = {folder_of(folder_of(folder)) for folder in labelled if "/" in folder}
+        beside = [folder for folder in counts.keys() - labelled.keys() if folder and folder_of(folder) in tops]
+        splitless = [folder for folder in beside if not reading.splits.loosely(folder)]
+        if 5 * sum(counts[folder] for folder in splitless) > counts.total():
+            return (
+                f"{min(splitless)} has no subfolders, and the folder beside it has. Pass --layout, such as 'class/*'."
+            )
+    return None

@@ -1,23 +1,31 @@
 """Hugging Face datasets, from the Hub or a disk, through `datasets`."""
 
 import os
+import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mdlt_timm.data.sources.base import MISSING, SPLIT_WORDS, Location, Source, split_in_name
-from mdlt_timm.data.sources.rows import USUAL, SourceRow, find_columns, from_rows, text
+from mdlt_timm.data.sources.base import MISSING, Location, Source
+from mdlt_timm.data.sources.columns import Columns
+from mdlt_timm.data.sources.completion import completed
+from mdlt_timm.data.sources.reading import Reading
+from mdlt_timm.data.sources.rows import SourceRow, from_rows
+from mdlt_timm.data.sources.table import SEVERAL, Table, is_plain, text
 from mdlt_timm.errors import UserError, listing
 from mdlt_timm.runtime import rng
 from mdlt_timm.runtime.files import atomic
 from mdlt_timm.runtime.progress import Progress
 
 SAVED = ("dataset_dict.json", "state.json")  # what `save_to_disk` leaves
+SPLIT = "split"  # as a column, the name of the dataset's split
+CACHED = re.compile(r".*/snapshots/\w+/")  # what the Hub's cache puts before a file's path in its repository
 
 
 def embeds_images(path: Path) -> bool:
@@ -28,21 +36,13 @@ def embeds_images(path: Path) -> bool:
         return False
 
 
-def is_dataset(folder: Path, files: list[str]) -> bool:
-    """Whether a folder with these files is laid out as a dataset repository on the Hub is."""
-    return any(
-        embeds_images(folder / file) if file.endswith(".parquet") else os.path.basename(file) == "metadata.jsonl"
-        for file in files
-    )
-
-
 def _is_image(kind: pa.DataType) -> bool:
     if pa.types.is_struct(kind):
         return kind.get_field_index("bytes") >= 0
     return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
 
 
-def _load(sources: list[str], subset: str | None, scratch: Path) -> dict[str, Any]:
+def _load(sources: list[str], reading: Reading, scratch: Path) -> dict[str, Any]:
     """The dataset's splits, by name."""
     import datasets
 
@@ -52,11 +52,21 @@ def _load(sources: list[str], subset: str | None, scratch: Path) -> dict[str, An
             loaded = datasets.load_from_disk(given)
         elif Path(given).is_file():
             files: dict[str, list[str]] = {}
+            folders = {Path(file).absolute().parent for file in sources}
             for file in sources:
-                files.setdefault(split_in_name(Path(file).name) or "train", []).append(file)
-            loaded = datasets.load_dataset("parquet", data_files=files, cache_dir=cache)
+                stem, folder = Path(file).stem, Path(file).absolute().parent.name
+                own = re.sub(r"-\d+-of-\d+.*|[-_]\d+$", "", stem) if not stem.isdigit() else folder
+                named = reading.splits.of_shard(Path(file), stem, len(folders) > 1)
+                files.setdefault(own if reading.splits.plainly(own) else named or own, []).append(file)
+            # `data/NAME-00000-of-00002.parquet` is how the Hub stores the split NAME.
+            if not any(map(reading.splits.loosely, files)) and not re.search(r"-\d{5}-of-\d{5}", given):
+                files = {"train": sources}
+            return {
+                split: datasets.load_dataset("parquet", data_files=some, split="train", cache_dir=cache)
+                for split, some in files.items()
+            }
         else:
-            loaded = datasets.load_dataset(given, subset, cache_dir=cache if Path(given).exists() else None)
+            loaded = datasets.load_dataset(given, reading.subset, cache_dir=cache if Path(given).exists() else None)
     except Exception as error:  # the Hub, the network and each file format raise their own
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
         if Path(given).exists():
@@ -68,11 +78,19 @@ def _load(sources: list[str], subset: str | None, scratch: Path) -> dict[str, An
     return dict(loaded) if isinstance(loaded, dict) else {"train": loaded}
 
 
-def from_huggingface(
-    name: str, sources: list[str], subset: str | None, named: Mapping[str, str], scratch: Path
-) -> Source:
-    splits = _load(sources, subset, scratch)
-    others = [split_name for split_name in splits if split_name.lower() not in SPLIT_WORDS]
+def from_huggingface(name: str, sources: list[str], reading: Reading, scratch: Path) -> Source:
+    rows, classes = dataset_rows(name, sources, reading, scratch, needed="label")
+    # The label of an image folder is its last folder alone.
+    if any(row.location.size < 0 and row.path.count("/") > 1 for row in rows[:100]):
+        rows, _ = completed(name, rows, reading)
+    return from_rows(name, rows, reading, classes, f"If the splits are domains, pass --domain-column {SPLIT}.")
+
+
+def dataset_rows(
+    name: str, sources: list[str], reading: Reading, scratch: Path, needed: str | None = None
+) -> tuple[list[SourceRow], list[str]]:
+    """The rows of all of a dataset's splits, and its classes' order. It must have a column of the role `needed`."""
+    splits, named = _load(sources, reading, scratch), reading.columns
     rows = []
     classes: list[str] = []
     for split_name, dataset in splits.items():
@@ -80,34 +98,58 @@ def from_huggingface(
         if not images:
             raise UserError(f"{name} has no column of images among {listing(dataset.column_names, 12)}.")
         image = named["path"] if named.get("path") in images else "image" if "image" in images else images[0]
-        rest = [column for column in dataset.column_names if column not in images]
-        columns = find_columns(rest, {role: named[role] for role in named if named[role] != image}, name, "label")
-        cells = {role: _texts(dataset, column) for role, column in columns.items()}
-        classes += getattr(dataset.features[columns["label"]], "names", [])
-        if others and "domain" not in columns:  # such data sets have a split for each domain
-            cells["domain"] = [split_name] * len(dataset)
-        elif len(splits) > 1 and "split" not in {**named, **columns}:
+        table = _table(name, dataset)
+        # Some data sets have a split for each domain, or for each class.
+        if repurposed := SPLIT in (named.get("domain"), named.get("label")) and SPLIT not in table.header:
+            table.header.append(SPLIT)
+            table.cells.append([split_name] * len(dataset))
+        own = replace(reading, columns={role: column for role, column in named.items() if column != image})
+        # A test split may have no labels.
+        columns = Columns(table, own, needed if reading.splits.loosely(split_name) != "test" else None, images=True)
+        if not rows:
+            columns.announce()
+        cells = {role: columns.of(role) for role in ("path", "label", "domain", "split", "group")}
+        classes += _names(dataset.features.get(columns.titles.get("label"))) or columns.classes
+        is_split = len(splits) > 1 or reading.splits.loosely(split_name) not in (None, "train")
+        if is_split and not repurposed and "split" not in columns.cells:
             cells["split"] = [split_name] * len(dataset)
-        by_role = zip(*(cells.get(role, [""] * len(dataset)) for role in USUAL), strict=True)
         found = _unpack(dataset, image, scratch / f"{rng.key(dataset._fingerprint, split_name, image):016x}.unpacked")
-        for number, ((path, label, domain, split, group), (file, where)) in enumerate(zip(by_role, found, strict=True)):
-            rows.append((f"{split_name}/{number:09d}", SourceRow(path or file, label, domain, split, group, where)))
+        for number, (path, labels, domain, split, group, (file, where)) in enumerate(
+            zip(*cells.values(), found, strict=True)
+        ):
+            rows.append((f"{split_name}/{number:09d}", SourceRow(path or file, labels, domain, split, group, where)))
     # File names are often absent, or repeated from class to class; then the row's number tells images apart.
     uses = Counter(row.path for _, row in rows)
     unique = [
         row if row.path and uses[row.path] == 1 else row._replace(path=f"{number}/{row.path}".rstrip("/"))
         for number, row in rows
     ]
-    return from_rows(name, unique, classes)
+    return [row._replace(label=label) for row in unique for label in row.label.split(SEVERAL)], classes
 
 
-def _texts(dataset: Any, column: str) -> list[str]:
-    values = dataset.with_format("arrow")[column].to_pylist()
-    if names := getattr(dataset.features[column], "names", None):
-        return ["" if value is None or value < 0 else names[value] for value in values]  # −1 is a hidden label
-    if any(isinstance(value, list | dict) for value in values[:1]):
-        raise UserError(f"the column {column!r} holds several values per image. Name a column that holds one.")
-    return [text(value) for value in values]
+def _names(feature: Any) -> list[str]:
+    """The names of a ClassLabel, or of a list of them."""
+    return list(getattr(getattr(feature, "feature", feature), "names", []))
+
+
+def _table(name: str, dataset: Any) -> Table:
+    """The plain columns. The keys of a webdataset's JSON are columns too."""
+    columns: dict[str, list[str]] = {}
+    for field in dataset.data.schema:
+        if is_plain(field.type):
+            values, names = dataset.with_format("arrow")[field.name].to_pylist(), _names(dataset.features[field.name])
+            columns[field.name] = [text(_named(value, names) if names else value) for value in values]
+    if "json" in dataset.column_names:
+        records = [value if isinstance(value, dict) else {} for value in dataset.select_columns("json")["json"]]
+        inner = Table.of_records(name, records)
+        columns |= dict(zip(inner.header, inner.cells, strict=True))
+    return Table(name, list(columns) or ["(nothing)"], list(columns.values()) or [[""] * len(dataset)])
+
+
+def _named(value: Any, names: list[str]) -> Any:
+    if isinstance(value, list):
+        return [_named(each, names) for each in value]
+    return None if value is None or value < 0 else names[value]  # −1 is a hidden label
 
 
 def _unpack(dataset: Any, column: str, spool: Path) -> Iterator[tuple[str, Location]]:
@@ -120,7 +162,8 @@ def _unpack(dataset: Any, column: str, spool: Path) -> Iterator[tuple[str, Locat
         for batch in dataset.select_columns(column).with_format("arrow").iter(256):
             for cell in batch[column].to_pylist():
                 data, path = (cell["bytes"], cell.get("path") or "") if isinstance(cell, dict) else (cell, "")
-                name = os.path.basename(path) if os.path.isabs(path) or "://" in path else path
+                name = CACHED.sub("", path)
+                name = os.path.basename(name) if os.path.isabs(name) or "://" in name else name
                 if data is None:
                     yield name, Location(os.path.abspath(path)) if path else MISSING
                 else:

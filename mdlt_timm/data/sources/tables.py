@@ -1,189 +1,198 @@
-"""CSV, TSV and Parquet tables and `path label` lists, joined to the files that they name."""
+"""Tables of any format, as rows, joined to the files that they name."""
 
-import csv
-import io
-import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from functools import cached_property, lru_cache
-from itertools import accumulate, islice
-from os.path import commonprefix
-from pathlib import Path
+import posixpath
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from operator import attrgetter
+from pathlib import Path, PurePath
+from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from mdlt_timm.data.images import SUFFIXES, is_image
-from mdlt_timm.data.sources.base import MISSING, Files, Source, inside, name_key, split_in_name
-from mdlt_timm.data.sources.folders import left_out
-from mdlt_timm.data.sources.rows import (
-    USUAL,
-    SourceRow,
-    find_column,
-    find_columns,
-    from_rows,
-    text,
-    with_folder_names,
-)
+from mdlt_timm.data.images import UnreadableImage, is_image
+from mdlt_timm.data.sources import formats
+from mdlt_timm.data.sources.base import MISSING, Files, Location, Source, inside, name_key
+from mdlt_timm.data.sources.camtrap import from_package, is_package
+from mdlt_timm.data.sources.coco import from_coco, is_coco
+from mdlt_timm.data.sources.columns import URL, Columns
+from mdlt_timm.data.sources.completion import completed
+from mdlt_timm.data.sources.finder import Finder, usual_prefix
+from mdlt_timm.data.sources.reading import Reading
+from mdlt_timm.data.sources.rows import TEXTS, SourceRow, from_rows
+from mdlt_timm.data.sources.table import SEVERAL, Table
 from mdlt_timm.errors import UserError
 
-HEADER_WITHIN = 30  # lines
-LIST_LINE = re.compile(rf"(.+(?:{'|'.join(map(re.escape, SUFFIXES))}))[ \t]+(\S.*)", re.IGNORECASE)
-
-Lines = Iterator[tuple[int, list[str]]]  # each one's number and cells
-
-
-def read_table(table: Path, named: Mapping[str, str], root: Path | None) -> list[SourceRow]:
-    """The rows, not yet joined to files. An absolute path is taken if it lies under `root`."""
-    header, lines = _parquet(table, named) if table.suffix.lower() == ".parquet" else _text(table, named)
-    columns = find_columns(header, named, str(table), needed="path")
-    # Lines are padded, so a role without a column reads the empty last cell.
-    positions = [header.index(columns[role]) if role in columns else -1 for role in USUAL]
-    padding = [""] * (len(header) + 1)
-    named_split = "" if "split" in columns else split_in_name(table.stem) or ""
-    roots = [f"{folder}/" for folder in (root.absolute(), root.resolve())] if root else []
-    rows = []
-    for line, cells in lines:
-        if len(cells) > len(header) and any(cell.strip() for cell in cells[len(header) :]):
-            raise UserError(f"{table}, line {line} has more cells than the header. Put quotes round such a value.")
-        cells = cells + padding
-        path, label, domain, split, group = [cells[position].strip() for position in positions]
-        if not path:
-            if label:
-                raise UserError(f"{table}, line {line} has a label but no path. Fill it in, or delete the row.")
-            continue
-        if path == columns["path"]:  # the header again, where tables were joined
-            continue
-        if path.startswith("/"):
-            path = next((path.removeprefix(folder) for folder in roots if path.startswith(folder)), path)
-        path = inside(path, f"{table}, line {line}", "Make it relative, or pass a --root that holds every image.")
-        rows.append(SourceRow(path, label, domain, split or named_split, group, MISSING))
-    if not rows:
-        raise UserError(f"{table} names no images. Give it a row for each.")
-    return rows
+# Tables that describe the folder they lie in, and a word that tells them from others of that name.
+SELF_DESCRIBING = {
+    **dict.fromkeys(("metadata.csv", "metadata.jsonl", "metadata.parquet"), b"file_name"),  # Hugging Face's
+    "_classes.csv": b"filename",  # Roboflow's
+    "_annotations.coco.json": b"file_name",
+    "datapackage.json": b'"observations"',
+}
+PASSED_OVER = {"corrupt": "images that are marked corrupt", "videos": "videos and other media that are no images"}
 
 
-def read_metadata(folder: Path, files: list[str], named: Mapping[str, str]) -> list[SourceRow]:
-    """The rows of a Hugging Face image folder's `metadata.csv` files. `datasets` would read `007` as 7."""
-    rows = []
-    for file in files:
-        parent, slash, name = file.rpartition("/")
-        if name == "metadata.csv":
-            with (folder / file).open("rb") as table:
-                if b"file_name" not in table.readline():  # other tables bear this name too
-                    continue
-            split = split_in_name(parent) or ""
-            for row in read_table(folder / file, named, None):
-                rows.append(row._replace(path=parent + slash + row.path, split=row.split or split))
-    return rows
-
-
-def _parquet(table: Path, named: Mapping[str, str]) -> tuple[list[str], Lines]:
+def content_of(name: str, where: Location) -> bytes:
     try:
-        header = list(find_columns(pq.read_schema(table).names, named, str(table), needed="path").values())
-        columns = pq.read_table(table, columns=list(dict.fromkeys(header))).to_pydict()
-    except pa.ArrowInvalid:
-        raise UserError(f"{table} is not a whole Parquet file. Export or copy it again.") from None
-    return list(columns), enumerate(([text(cell) for cell in row] for row in zip(*columns.values(), strict=True)), 1)
+        return where.read()
+    except UnreadableImage as error:
+        raise UserError(f"cannot read {name}: {error}. Check the path and its permissions.") from None
 
 
-def _text(table: Path, named: Mapping[str, str]) -> tuple[list[str], Lines]:
-    try:
-        content = table.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise UserError(f"{table} is not UTF-8 text. Save it as CSV in UTF-8.") from None
-    top = [line.strip() for line in islice(io.StringIO(content), HEADER_WITHIN)]
-    headers = []
-    for number, line in enumerate(top):
-        for delimiter in ",;\t|":
-            with suppress(csv.Error):
-                cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
-                # The header is the first of the lines with the most known names, which passes over titles.
-                known = sum(find_column(role, cells, named) is not None for role in USUAL)
-                headers.append((known, -number, len(cells), delimiter))
-    known, above, _, delimiter = max(headers, default=(0, 0, 0, ","))
-    if not known and any(map(LIST_LINE.fullmatch, top)):
-        return ["path", "label"], _list_lines(table, content)
-    lines = _delimited(table, content, delimiter, -above)
-    return [cell.strip() for cell in next(lines, (0, ["(nothing)"]))[1]], lines
+def load_tables(name: str, locate: Callable[[str], Location], named: Mapping[str, str]) -> list[Table]:
+    """The tables in the file `name`. `locate` says where a file of a given name is."""
+    data, kind = content_of(name, locate(name)), PurePath(name).suffix.lower()
+    if kind == ".parquet":
+        return [formats.from_parquet(name, data)]
+    if kind in (".xlsx", ".xlsm"):
+        return formats.from_workbook(name, data, named)
+    if kind not in (".json", ".jsonl", ".ndjson"):
+        return [formats.from_text(name, data, named)]
+    return json_tables(name, formats.parsed_json(name, data), locate, named)
 
 
-def _delimited(table: Path, content: str, delimiter: str, skip: int) -> Lines:
-    body = islice(io.StringIO(content), skip, None)
-    reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True, strict=True)
-    try:
-        for cells in reader:
-            yield skip + reader.line_num, cells
-    except csv.Error as error:
-        raise UserError(f"{table}, line {skip + reader.line_num}: {error}. Check its quotes.") from None
+def json_tables(name: str, content: Any, locate: Callable[[str], Location], named: Mapping[str, str]) -> list[Table]:
+    if is_coco(content):
+        return [from_coco(name, content)]
+    if is_package(content):
+        return [from_package(name, content, partial(_resource, name, locate))]
+    if isinstance(content, dict) and "detection_categories" in content:
+        raise UserError(f"{name} holds a detector's boxes, and no labels. Give it as --boxes, beside labelled images.")
+    return formats.from_json(name, content, named)
 
 
-def _list_lines(table: Path, content: str) -> Lines:
-    for number, line in enumerate(map(str.strip, io.StringIO(content)), 1):
-        if match := LIST_LINE.fullmatch(line):
-            yield number, list(match.groups())
-        elif line and not line.startswith("#"):
-            raise UserError(f"{table}, line {number} is not `path label`: {line[:80]!r}. Correct or delete it.")
+def _resource(package: str, locate: Callable[[str], Location], path: str) -> Table:
+    if URL.match(path):
+        raise UserError(f"{package} has a table at {path}. Download it, and put its file name there instead.")
+    name = posixpath.join(posixpath.dirname(package), inside(path, package, "Move that table into the package."))
+    return load_tables(name, locate, {"path": "deploymentID"})[0]
 
 
-@lru_cache(maxsize=4096)
-def _folder_key(folder: str) -> str:
-    return "/".join(map(name_key, folder.split("/")))
+class Listing:
+    """The rows of some tables, not yet joined to files."""
 
+    def __init__(self, reading: Reading) -> None:
+        self.reading = reading
+        self.tables: list[list[SourceRow]] = []
+        self.classes: list[str] = []
+        self.passed_over: dict[str, list[str]] = defaultdict(list)
+        self._announced: list[dict[str, str]] = []
+        self._has_split_column = False
 
-def _path_key(path: str) -> str:
-    folder, _, name = path.rpartition("/")
-    return f"{_folder_key(folder)}/{name_key(name)}"
+    @property
+    def rows(self) -> list[SourceRow]:
+        return [row for rows in self.tables for row in rows]
 
+    def add_file(self, file: Path, root: Path | None = None) -> None:
+        """An absolute path in the file is taken if it lies under `root`."""
+        roots = [f"{folder}/".replace("//", "/") for folder in (root.absolute(), root.resolve())] if root else []
+        for table in load_tables(str(file), Location, self.reading.columns):
+            self.add(table, roots=roots)
 
-class Finder:
-    """Finds a listed path among files: as it is, inside folders that wrap all images, or spelled another way.
+    def add_described(self, files: Files) -> None:
+        """Add those of `files` that describe their own folder."""
+        for name in sorted(path for path in files if not is_image(path)):
+            folder, slash, base = name.rpartition("/")
+            if (word := SELF_DESCRIBING.get(base)) and word in content_of(name, files[name]).replace(b"\0", b""):
+                for table in load_tables(name, lambda path: files.get(path, MISSING), self.reading.columns):
+                    self.add(table, prefix=folder + slash)
 
-    An image may be listed without its extension, as in a table of ids.
-    """
-
-    def __init__(self, files: Files) -> None:
-        self.files = files
-        images = [path for path in files if is_image(path) and "/" in path]
-        first, last = min(images, default="").split("/")[:-1], max(images, default="").split("/")[:-1]
-        wrapping = commonprefix([first, last])  # noqa: RUF071 (lists are compared folder by folder)
-        self.prefixes = list(accumulate((f"{name}/" for name in wrapping), initial=""))
-
-    @cached_property
-    def _by_key(self) -> dict[str, list[str]]:
-        by_key = defaultdict(list)
-        for path in self.files:
-            by_key[_path_key(path)].append(path)
-            if is_image(path):
-                by_key[_path_key(path.rpartition(".")[0])].append(path)
-        return by_key
-
-    def __call__(self, path: str) -> str | None:
-        for prefix in self.prefixes:
-            if prefix + path in self.files:
-                return prefix + path
-        for prefix in self.prefixes:
-            if len(found := self._by_key.get(_path_key(prefix + path), [])) == 1:
-                return found[0]
-        return None
-
-
-def from_tables(name: str, rows: list[SourceRow], files: Files) -> Source:
-    """Images that the rows don't name are left out and counted; rows whose file is absent are missing images."""
-    rows, classes = with_folder_names(rows)
-    find = Finder(files)
-    for number, (path, label, domain, split, group, _) in enumerate(rows):
-        if found := find(path):
-            rows[number] = SourceRow(found, label, domain, split, group, files[found])
-    if all(row.location is MISSING for row in rows):
-        example = next(filter(is_image, files), None)
-        there = f": paths there look like {example}" if example else ""
-        raise UserError(
-            f"none of the listed images, such as {rows[0].path}, is in {name}{there}. "
-            "Give the folder that the paths start from as the source, and the table as its --split-file."
+    def add(self, table: Table, *, roots: list[str] | None = None, prefix: str = "") -> None:
+        if table.header and not len(table):
+            raise UserError(f"{table.name} names no images. Give it a row for each.")
+        columns = Columns(table, self.reading, needed="path")
+        if columns.titles not in self._announced:
+            self._announced.append(columns.titles)
+            columns.announce()
+        splits = self.reading.splits
+        in_name = (
+            "" if "split" in columns.cells else splits.in_file(table.sheet) or splits.in_file(PurePath(table.name).stem)
         )
-    source = from_rows(name, rows, classes)
-    unlisted = files.keys() - {row.path for row in rows}
-    left_out(source, "unlisted", "images that are not listed", list(filter(is_image, unlisted)))
-    return source
+        self._has_split_column |= "split" in columns.cells
+        rows = []
+        cells = zip(*map(columns.of, ("path", "label", "domain", "split", "group", "alias")), strict=True)
+        for number, (path, labels, domain, split, group, alias) in enumerate(cells):
+            if not path:
+                if labels:
+                    raise UserError(f"{table.place(number)} has a label but no path. Fill it in, or delete the row.")
+                continue
+            if not URL.match(path):
+                if path.startswith("/"):
+                    path = next((path.removeprefix(root) for root in roots or () if path.startswith(root)), path)
+                mend = "Make it relative, or pass a --root that holds every image."
+                path = prefix + inside(path, table.place(number), mend)
+            for label in labels.split(SEVERAL):
+                rows.append(SourceRow(path, label, domain, split or in_name, group, MISSING, table.name, alias))
+        if not rows:
+            raise UserError(f"{table.name} names no images. Give it a row for each.")
+        # Two animals of one kind are two annotations, and no mistake.
+        self.tables.append(list(dict.fromkeys(rows)) if table.roles else rows)
+        earlier = set(map(name_key, self.classes))
+        self.classes += [label for label in columns.classes if name_key(label) not in earlier]
+        for note, paths in table.passed_over.items():
+            self.passed_over[note] += [prefix + path for path in paths]
+
+    def over(self, name: str, own: list[SourceRow], classes: list[str]) -> Source:
+        """Joined to a source that has rows of its own, which supply whatever no table has."""
+        self.classes = self.classes or classes
+        return self.joined(name, {row.path: row.location for row in own}, own)
+
+    def joined(self, name: str, files: Files, own: Sequence[SourceRow] = ()) -> Source:
+        """Images that no row names are left out and counted; rows whose file is absent are missing images."""
+        finder, rows, remote = Finder(files), [], []
+        for listed in self.tables:
+            found = finder(listed)
+            prefix = usual_prefix(listed, found) if None in found else ""
+            for row, file in zip(listed, found, strict=True):
+                if file:
+                    rows.append(SourceRow(file, *row[1:5], files[file], row.table))
+                elif URL.match(row.path):
+                    remote.append(row.path)
+                else:
+                    rows.append(row._replace(path=prefix + row.path))
+        if all(row.location is MISSING for row in rows):
+            example = next(filter(is_image, files), None)
+            there = f": paths there look like {example}" if example else ""
+            raise UserError(
+                f"none of the listed images, such as {self.tables[0][0].path}, is in {name}{there}. "
+                + ("Download them first. " if remote else "")
+                + "Give the folder that the paths start from as the source, and the table as its --split-file."
+            )
+        rows = _merged(rows) if len(self.tables) > 1 else rows
+        by_name = not self._has_split_column and {row.split for row in rows} == {"train"}
+        if own:
+            rows = _filled(rows, own, split=by_name and any(row.split for row in own))
+        rows, order = completed(name, rows, self.reading, only_train_by_name=by_name and not own)
+        source = from_rows(name, rows, self.reading, order or self.classes)
+        source.left_out("remote", "images that are listed by URL and have no copy here", remote)
+        listed_files = {row.path for row in rows}
+        for note, paths in self.passed_over.items():
+            source.left_out(note, PASSED_OVER[note], paths)
+            listed_files.update(filter(None, finder([SourceRow(path, "", "", "", "") for path in paths])))
+        source.left_out("unlisted", "images that are not listed", filter(is_image, files.keys() - listed_files))
+        return source
+
+
+def _filled(rows: list[SourceRow], own: Sequence[SourceRow], *, split: bool) -> list[SourceRow]:
+    """The rows, with the roles that none of them has taken from `own`; with `split`, that role too."""
+    roles = [role for role in TEXTS if not any(map(attrgetter(role), rows)) or (split and role == "split")]
+    by_path = defaultdict(list)
+    for row in own:
+        by_path[row.path].append({role: getattr(row, role) for role in roles})
+    return [row._replace(**cells) for row in rows for cells in by_path.get(row.path, [{}])]
+
+
+def _merged(rows: list[SourceRow]) -> list[SourceRow]:
+    """One table may have an image's label and another its split: each row takes what it lacks from the others."""
+    uses = Counter(row.path for row in rows)
+    by_path = defaultdict(list)
+    for row in rows:
+        if uses[row.path] > 1:
+            by_path[row.path].append(row)
+    merged = [row for row in rows if uses[row.path] == 1]
+    for same in by_path.values():
+        first = [next(filter(None, cells), "") for cells in zip(*(row[1:5] for row in same), strict=True)]
+        filled = {
+            tuple(cell or other for cell, other in zip(row[1:5], first, strict=True)): row for row in reversed(same)
+        }
+        merged += [row._replace(label=c[0], domain=c[1], split=c[2], group=c[3]) for c, row in filled.items()]
+    return merged

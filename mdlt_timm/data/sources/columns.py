@@ -1,0 +1,327 @@
+"""Which column holds the path, label, domain, split and group: as named, by a usual name, or by content."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from pathlib import PurePath
+
+from mdlt_timm.data.images import is_image
+from mdlt_timm.data.sources.base import folder_of, name_key
+from mdlt_timm.data.sources.reading import Reading
+from mdlt_timm.data.sources.table import NUMBER, SEVERAL, Table
+from mdlt_timm.errors import UserError, listing, unknown
+from mdlt_timm.runtime.progress import say
+
+# The usual names of each role's column, the most telling first.
+USUAL = {
+    "path": (
+        *("path", "image_path", "img_path", "file_path", "file_name", "file", "image", "img"),
+        *("image_name", "img_name", "relative_path"),
+    ),
+    "label": (
+        *("class_name", "label_name", "label", "class", "category", "target", "labels", "cls", "category_name"),
+        *("species", "common_name", "scientific_name", "diagnosis", "dx", "finding_labels"),
+        *("category_id", "class_id", "label_id", "y"),
+    ),
+    "domain": (
+        *("domain", "env", "environment", "domain_name"),
+        *(place + end for place in ("location", "site", "hospital", "station") for end in ("", "_name", "_id")),
+        *("placename", "deployment_id", "deployment"),
+    ),
+    "split": ("split", "set", "subset", "partition"),
+    "group": (
+        *("patient_id", "patient", "subject_id", "case_id", "lesion_id", "study_id", "slide_id"),
+        *("seq_id", "sequence_id", "event_id", "burst_id", "video_id"),
+    ),
+}
+IDS = ("image_id", "img_id", "isic_id", "id_code", "id")  # paths without an extension, if nothing better is there
+FOLDERS = ("relative_path", "folder", "directory", "dir", "subfolder", "folder_name", "folder_path")
+RANKS = ("genus", "family", "order", "class")
+# Columns of true and false: the split of each.
+SWITCHES = {
+    **dict.fromkeys(("is_train", "is_training", "is_training_image", "is_training_img"), ("train", "test")),
+    **dict.fromkeys(("is_valid", "is_val"), ("val", "train")),
+    "is_test": ("test", "train"),
+}
+TRUTH = {"1": True, "1.0": True, "true": True, "yes": True, "0": False, "0.0": False, "false": False, "no": False}
+# What spreadsheets and databases write for no value. `NA` and `None` may be names, except among numbers or as groups.
+NO_VALUE = re.compile(r"#(N/A|NV|(VALUE|REF|DIV/0|NUM|NULL|SPILL)!|NAME\?)|N/A|n/a|NaN|NULL|<NA>|\\N|No CV Result")
+NO_NUMBER = {"na", "nan", "none", "null", "-", "?"}
+URL = re.compile(r"[a-z][a-z\d]+://", re.IGNORECASE)
+
+
+def _key(name: str) -> str:
+    """`Patient ID`, `patientID` and `patient_id` are one."""
+    return re.sub(r"[\W_]+", "", name_key(name).lower())
+
+
+_KNOWN = {role: set(map(_key, names)) for role, names in USUAL.items()}
+_KNOWN["path"] |= set(map(_key, IDS))
+
+
+def is_known(column: str, named: Mapping[str, str], *roles: str) -> bool:
+    """Whether a header's cell names the column of one of `roles`, or of any role."""
+    key = _key(column)
+    return bool(key) and any(
+        key in _KNOWN[role] or (not key.isdigit() and key in map(_key, [given, *given.split("+")]))
+        for role in roles or USUAL
+        for given in [named.get(role, "")]
+    )
+
+
+class Columns:
+    """A table's cells by role, in `cells`; `titles` has the columns that they came from."""
+
+    def __init__(self, table: Table, reading: Reading, needed: str | None, *, images: bool = False) -> None:
+        """The role `needed` must have a column. With `images`, the rows come with their images, and need no path."""
+        self.table, self.reading, self.images = table, reading, images
+        self.names = table.header or [str(number) for number in range(1, len(table.cells) + 1)]
+        self.values = cache(lambda at: set(table.cells[at]) - {""})
+        self.free = list(range(len(self.names)))
+        self.cells: dict[str, list[str]] = {}
+        self.titles: dict[str, str] = {}
+        self.classes = table.classes
+        named = {**table.roles, **reading.columns}
+        if not table.header:  # names are meant for the other tables
+            named = {role: column for role, column in named.items() if re.fullmatch(r"[\d+]*", column)}
+        for role, column in named.items():
+            if column:
+                self._take(role, *self._named(column))
+        for role in ("path", "split", "domain", "group", "label"):
+            if role not in named:
+                getattr(self, f"_find_{role}")()
+        if needed and needed not in self.cells:
+            there = listing(self.names, 12) or "(nothing)"
+            raise UserError(f"{table.name} has no {needed} column among {there}. Name it with --{needed}-column.")
+        for role in self.cells.keys() - {"path"}:
+            self.cells[role] = _tidy(self.cells[role], role)
+
+    def of(self, role: str) -> list[str]:
+        return self.cells.get(role) or [""] * len(self.table)
+
+    def announce(self) -> None:
+        """Say what was found, so that a wrong guess is seen."""
+        roles = [f"{role}s from {self.titles[role]}" for role in ("label", "domain", "split") if role in self.titles]
+        if "group" in self.titles:
+            roles.append(f"images with the same {self.titles['group']} stay in one split (--group none parts them)")
+        if roles and (self.table.header or len(self.names) > 2):
+            say(f"{PurePath(self.table.name).name}: {', '.join(roles)}.")
+
+    def _at(self, name: str) -> int | None:
+        """The column with this name, spelled as closely as there is one."""
+        for key in (name_key, _key):
+            if found := [at for at, column in enumerate(self.names) if column and key(column) == key(name)]:
+                if key is name_key and len(found) > 1:
+                    raise UserError(f"{self.table.name} has two columns called {self.names[found[0]]!r}. Rename one.")
+                return found[0]
+        return None
+
+    def _usual(self, names: Sequence[str]) -> list[int]:
+        return [at for at in dict.fromkeys(map(self._at, names)) if at in self.free and at is not None]
+
+    def _named(self, column: str) -> list[int]:
+        """`genus+species` names two."""
+        names = [column] if "+" not in column or name_key(column) in map(name_key, self.names) else column.split("+")
+        found = []
+        for name in names:
+            if (at := self._at(name)) is None:
+                raise UserError(f"{self.table.name}: {unknown('column', name, self.names)}")
+            found.append(at)
+        return found
+
+    def _take(self, role: str, *columns: int, cells: list[str] | None = None) -> None:
+        if cells is None:
+            cells = self.table.cells[columns[0]]
+            if role == "label" and len(columns) > 1 and all(map(self._is_binary, columns)):
+                cells, self.classes = self._ticked(columns), [self.names[at] for at in columns]
+            elif len(columns) > 1:
+                rows = zip(*(self.table.cells[at] for at in columns), strict=True)
+                cells = [("/" if role != "label" else " ").join(filter(None, row)) for row in rows]
+        title = listing([self.names[at] for at in columns], 3).replace(", ", "+")
+        self.cells[role], self.titles[role] = cells, title if self.table.header else f"column {title}"
+        self.free = [at for at in self.free if at not in columns]
+
+    def _mostly(self, at: int, test: Callable[[str], object]) -> bool:
+        cells = self.table.cells[at]
+        sample = list(filter(None, cells[:: len(cells) // 200 + 1]))
+        return 2 * sum(map(bool, map(test, sample))) > len(sample)
+
+    def _is_binary(self, at: int) -> bool:
+        return (
+            bool(self.names[at])
+            and len(self.values(at)) <= 4
+            and {cell.lower() for cell in self.values(at)} <= TRUTH.keys()
+        )
+
+    def _find_path(self) -> None:
+        if self.images:
+            for at in self._usual(USUAL["path"])[:1]:
+                self._take("path", at)
+            return
+        usual, images = self._usual(USUAL["path"]), [at for at in self.free if self._mostly(at, is_image)]
+        local = [at for at in usual + images if not self._mostly(at, URL.match)]
+        folders = self._usual(FOLDERS)
+        first = [0] if self.free and not self.table.header else []
+        choices = [at for at in local if at in images] + [at for at in local if at not in folders]
+        if not (choices := choices + self._usual(IDS) + usual + images + first):
+            return
+        at = choices[0]
+        bare = not any("/" in cell or "\\" in cell for cell in self.values(at))
+        # Timelapse and others keep the folder in a column of its own.
+        folders += [other for other in local if other in usual and other not in images and at in images]
+        folders = [other for other in folders if other != at and self._is_folder(other)]
+        urls = [other for other in self.free if self._mostly(other, lambda cell: URL.match(cell) and is_image(cell))]
+        if bare and urls and not folders and at not in urls:  # a download is named after the URL, or as it was uploaded
+            self._take("alias", at)
+            self._take("path", urls[0])
+        else:
+            self._take("path", *folders[:1] * bare, at)
+
+    def _is_folder(self, at: int) -> bool:
+        return _key(self.names[at]) in map(_key, FOLDERS) or self._mostly(at, re.compile(r"[/\\]").search)
+
+    def _find_split(self) -> None:
+        splits = self.reading.splits
+        for at in self._usual(USUAL["split"]):
+            return self._take("split", at)
+        for name, (true, false) in SWITCHES.items():
+            for at in filter(self._is_binary, self._usual([name])):
+                cells = [cell and (true if TRUTH[cell.lower()] else false) for cell in self.table.cells[at]]
+                return self._take("split", at, cells=cells)
+        for at in self.free:
+            if len(values := self.values(at)) <= 10 and not is_known(self.names[at], {}, "label", "domain"):
+                uses = [splits.plainly(value) for value in values if not value.isdigit()]
+                if len(set(uses) - {None}) > 1 or (uses and all(uses) and set(uses) != {"train"}):
+                    return self._take("split", at)
+        return None
+
+    def _find_domain(self) -> None:
+        for at in self._usual(USUAL["domain"]):
+            # A `location` may be the file's, or each photo's own coordinates.
+            own = len(self.values(at)) > max(20, len(self.table) / 2) or self._mostly(at, is_image)
+            if self.values(at) and (at in self._usual(USUAL["domain"][:4]) or not (own or self._mostly(at, URL.match))):
+                return self._take("domain", at)
+        return None
+
+    def _find_group(self) -> None:
+        """The widest kind of group. Where that is blank, as a patient often is, the next kind stands in."""
+        found = [at for at in self._usual(USUAL["group"]) if len(self.values(at)) > 1]
+        if not found:
+            return
+        cells, used = _tidy(self.table.cells[found[0]], "group"), found[:1]
+        for at in found[1:]:
+            if not all(cells):
+                others = _tidy(self.table.cells[at], "group")
+                cells = [
+                    cell or (other and f"{self.names[at]} {other}") for cell, other in zip(cells, others, strict=True)
+                ]
+                used.append(at)
+        self._take("group", *used, cells=cells)
+
+    def _find_label(self) -> None:
+        ranks = self._usual(RANKS)
+        usual = [at for at in self._usual(USUAL["label"]) if self.values(at)]
+        usual = [at for at in usual if _key(self.names[at]) != "y" or self._at("x") is None]
+        species = self._usual(("common_name", "scientific_name", "species"))
+        # In a taxonomy, `class` is Aves or Mammalia.
+        taxonomy = any(_key(self.names[at]) != "class" or self.values(at) & {"Aves", "Mammalia"} for at in ranks)
+        if species and taxonomy:
+            usual = [at for at in usual if at not in ranks]
+        if species and (taxonomy or self._at("is_blank") is not None) and (not usual or usual[0] in species):
+            self._take("label", species[0], cells=self._taxa(species + ranks))
+        elif usual:
+            fullest = max(species or usual, key=lambda at: (sum(map(bool, self.table.cells[at])), -usual.count(at)))
+            self._take("label", fullest if usual[0] in species and "" in self.table.cells[usual[0]] else usual[0])
+        elif not self.table.header:
+            self._label_without_header()
+        elif (
+            len(binary := [at for at in self.free if self.values(at) <= {"-1", "-1.0", *TRUTH} and self.values(at)]) > 1
+        ):
+            self._one_hot(binary)
+        elif len(self.names) == 2 and self.free and len(set(map(folder_of, self.cells.get("path", [])))) == 1:
+            self._take("label", self.free[0])
+
+    def _taxa(self, columns: list[int]) -> list[str]:
+        """The finest name that each row has."""
+        names = [_tidy(self.table.cells[at], "label") for at in columns]
+        species, genus, blank = map(self._at, ("species", "genus", "is_blank"))
+        if species in columns and genus is not None:
+            pairs = zip(self.table.cells[genus], names[columns.index(species)], strict=True)
+            names[columns.index(species)] = [
+                f"{first} {name}".strip() if name.islower() else name for first, name in pairs
+            ]
+        if blank is not None:
+            names.append(["Blank" if TRUTH.get(cell.lower()) else "" for cell in self.table.cells[blank]])
+        return [next(filter(None, row), "") for row in zip(*names, strict=True)]
+
+    def _label_without_header(self) -> None:
+        """The one column that is left, the one that goes with the class folders, or a list's number after the path."""
+        left = [at for at in self.free if self.values(at)]
+        left = [at for at in left if len(self.values(at)) < max(len(self.table), 10)] or left  # no ids
+        if len(left) < 2:
+            return self._take("label", *left) if left else None
+        numbers = [at for at in left if all(map(NUMBER.fullmatch, self.values(at)))]
+        cells = self.table.cells
+        folders = [folder_of(path.replace("\\", "/")) for path in self.of("path")]
+
+        def decides(one: list[str], other: list[str]) -> bool:
+            return len(set(zip(one, other, strict=True))) == len(set(one))
+
+        # Folders may be sites. They are the classes only if they leave no column unexplained.
+        by_folder = all(decides(folders, cells[at]) for at in left)
+        names = [folder.rpartition("/")[2] for folder in folders] if by_folder else cells[left[0]]
+        same = [at for at in left if decides(names, cells[at]) and decides(cells[at], names)]
+        if same and (by_folder or same == left):
+            return self._take("label", min(same, key=numbers.__contains__))
+        if self.table.is_list and left[0] in numbers:
+            return self._take("label", left[0])
+        first = ", ".join(f"{at + 1} is {cells[at][0]!r}" for at in left[:5])
+        raise UserError(
+            f"{self.table.name} has no header, and several columns could be the label: in its first row, {first}. "
+            f"Pass --label-column {left[0] + 1} or another number (and --domain-column), or "
+            f"{left[0] + 1}+{left[1] + 1} for a name of two words."
+        )
+
+    def _ticked(self, columns: Sequence[int]) -> list[str]:
+        names = [self.names[at] for at in columns]
+        rows = zip(*(self.table.cells[at] for at in columns), strict=True)
+        return [
+            SEVERAL.join(name for name, cell in zip(names, row, strict=True) if TRUTH.get(cell.lower())) for row in rows
+        ]
+
+    def _one_hot(self, binary: list[int]) -> None:
+        """A column of 0 and 1 for each class. Those of weights or flags may follow."""
+        empty = [at for at in self.free if binary[0] < at < binary[-1] and not self.values(at) and self.names[at]]
+        binary = sorted(binary + empty)
+        for stop in range(len(binary), 1, -1) if all(map(self._is_binary, binary)) else ():
+            ticks = Counter(cell and min(2, cell.count(SEVERAL) + 1) for cell in self._ticked(binary[:stop]))
+            if ticks[1] == len(self.table):
+                return self._take("label", *binary[:stop])
+        if all(map(self._is_binary, binary)):
+            ticks = Counter(cell and min(2, cell.count(SEVERAL) + 1) for cell in self._ticked(binary))
+            if ticks[1] > len(self.table) / 2 and ticks[""] <= len(self.table) / 10:
+                return self._take("label", *binary)
+        names = [self.names[at] for at in binary]
+        raise UserError(
+            f"{self.table.name} has columns of 0 and 1 that are not one-hot: {listing(names, 6)}. Pass --label-column "
+            f"with one of them, with several as in '{names[0]}+{names[1]}', or with none to use the folders."
+        )
+
+
+def _tidy(cells: list[str], role: str) -> list[str]:
+    """Without the marks of a missing value, and without the `.0` that a spreadsheet gives whole numbers."""
+    tidy = {cell: "" if NO_VALUE.fullmatch(cell) else cell for cell in set(cells)}
+    names = {cell for cell in tidy.values() if cell and cell.lower() not in NO_NUMBER}
+    numbers = bool(names) and all(map(NUMBER.fullmatch, names))
+    if numbers or role in ("group", "split"):
+        tidy = {
+            cell: (name.partition(".")[0] if numbers else name) if name in names else "" for cell, name in tidy.items()
+        }
+    if role == "label":
+        # NIH's `Effusion|Mass`. A mark separates labels if some cell's parts are all labels in their own right.
+        for mark in "|;,":
+            parts = {cell: [part.strip() for part in name.split(mark)] for cell, name in tidy.items() if mark in name}
+            if any(names.issuperset(each) for each in parts.values()):
+                tidy |= {cell: SEVERAL.join(each) for cell, each in parts.items()}
+    return [tidy[cell] for cell in cells]

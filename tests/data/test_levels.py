@@ -1,0 +1,216 @@
+"""Trees of folders in the shapes of public data sets."""
+
+from itertools import product
+
+import pytest
+
+from tests.data.reading import here, read, refused, touch  # noqa: F401
+
+DOMAINS, CLASSES = ("art", "photo"), ("bike", "mug", "train")
+PLAIN = {"train": "train", "val": "val", "test": "test"}
+
+
+def arrange(pattern, splits=PLAIN):
+    """{path: (domain, class, split)} of a tree under `data`. What the pattern lacks is None."""
+    expected = {}
+    # At the top, a `train` with subfolders is as likely a split as a class.
+    classes = CLASSES[:2] if pattern.startswith("{c}/") and "{s}" not in pattern else CLASSES
+    for domain, label, (name, split), number in product(DOMAINS, classes, splits.items(), range(2)):
+        path = f"{pattern}/{number}.jpg".format(
+            d=domain, c=label, s=name, n=number, p=f"{CLASSES.index(label)}{number}"
+        )
+        expected[path] = (domain if "{d}" in pattern else None, label, split if "{s}" in pattern else None)
+    touch(*(f"data/{path}" for path in expected))
+    return expected
+
+
+def assert_reads(expected, notes=None, **flags):
+    found = read("data", **flags)
+    one_domain = len({row[0] for row in found.rows.values()}) == 1
+    assert {path: (None if one_domain else row[0], *row[1:]) for path, row in found.rows.items()} == expected
+    assert found.notes == (notes or {})
+    return found
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "{d}/images/{c}",  # Office-31
+        "Original_images/{d}/images/{c}",
+        "OfficeHomeDataset_10072016/{d}/{c}",
+        "{d}/resized/256/{c}",
+        "{d}/{d}/{c}",
+        "{d}/{c}/raw",
+        "{c}/raw",
+        "{s}/{c}/images",  # Tiny ImageNet
+        "{s}/v1/{d}/rgb/{c}",
+        "{d}/full/{c}",
+        "{d}/{s}/{c}",
+        "{d}/{c}/{s}",
+        "{c}/{s}",
+        "{d}_{s}/{c}",
+        "seg_{s}/seg_{s}/{c}",
+        "{s}_images/{c}",
+        "{s}2019/{c}",
+        "chest/{s}/{d}/{c}/day {n}",
+    ],
+)
+def test_levels_are_found(pattern):
+    assert_reads(arrange(pattern))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        {"train": "train", "valid": "val", "test": "test"},  # Roboflow
+        {"Training": "train", "PublicTest": "test", "PrivateTest": "test"},  # FER-2013
+        {"train": "train", "id_val": "val", "val": "val", "id_test": "test", "ood_test": "test"},  # WILDS
+        {"trainval": "train", "test": "test"},
+        {"train": "train", "eval": "test"},
+        {"train": "train", "evaluation": "val", "test": "test"},
+        {"train_mini": "train", "val": "val", "public_test": "test"},  # iNaturalist
+        {"TRAIN": "train", "TEST": "test", "TEST_SIMPLE": "test"},
+        {"train": "train", "testA": "test", "test2": "test"},
+        {"test": "test"},
+    ],
+    ids=lambda names: " ".join(names),
+)
+@pytest.mark.parametrize("pattern", ["{s}/{c}", "{d}/{s}/{c}"])
+def test_usual_spellings_of_splits(pattern, names):
+    assert_reads(arrange(pattern, names))
+
+
+@pytest.mark.parametrize("pattern", ["{s}/{c}", "{d}/{s}/{c}", "{d}/{c}/{s}"])
+@pytest.mark.parametrize(
+    "names",
+    [
+        {"train": "train", "test": "test", "extra": "train"},  # SVHN
+        {"train": "train", "crossval": "val", "test": "test", "full": "drop"},  # VLCS
+        {"full": "train", "test": "test"},
+        {"train": "train", "test": "test", "challenge": "test"},
+    ],
+    ids=lambda names: " ".join(names),
+)
+def test_other_splits_are_asked_for(pattern, names):
+    expected = arrange(pattern, names)
+    [strange] = names.keys() - {"train", "crossval", "test"}
+    assert f"--splits {strange}=" in refused("data")
+    kept = {path: row for path, row in expected.items() if row[2] != "drop"}
+    dropped = {"dropped_splits": len(expected) - len(kept)} if kept != expected else {}
+    assert_reads(kept, dropped, splits=[f"{strange}={names[strange]}"])
+
+
+def test_numbered_folders_may_be_splits_or_domains():
+    names = {"0": "train", "1": "val", "2": "test"}
+    expected = arrange("{s}/{c}", names)
+    assert "--splits 0=train 2=test" in refused("data")
+    assert_reads(expected, splits=names)
+    assert_reads({path: (path[0], row[1], None) for path, row in expected.items()}, layout="domain/class")
+
+
+def test_a_site_that_saw_only_trains():
+    touch("data/a/train/1.jpg", "data/b/bus/1.jpg", "data/c/bus/1.jpg")
+    assert read("data").classes == ["bus", "train"]
+
+
+def test_a_test_folder_in_one_domain_alone_is_not_passed_over():
+    touch("data/a/test/cat/1.jpg", "data/a/test/dog/1.jpg", "data/b/cat/1.jpg", "data/b/dog/1.jpg")
+    assert "--splits none=train" in refused("data")
+    found = read("data", splits=["none=train"]).rows
+    assert (found["a/test/cat/1.jpg"], found["b/dog/1.jpg"]) == (("a", "cat", "test"), ("b", "dog", "train"))
+
+
+def test_a_domain_with_a_level_of_its_own():
+    paths = [f"{top}/{label}/1.jpg" for top in ("amazon/raw", "dslr", "webcam/images") for label in CLASSES]
+    touch(*(f"data/{path}" for path in paths))
+    assert_reads({path: (path.split("/")[0], path.split("/")[-2], None) for path in paths})
+
+
+@pytest.mark.parametrize("folder", ["pred", "pred/pred", "test", "test/images"])
+def test_unlabelled_images_beside_the_splits_are_counted(folder):
+    expected = arrange("{s}/{c}", {"train": "train", "val": "val"})
+    touch(f"data/{folder}/1.jpg", f"data/{folder}/2.jpg")
+    assert_reads(expected, {"outside_class_folders": 2})
+
+
+@pytest.mark.parametrize(
+    ("pattern", "layout"),
+    [
+        ("{d}/cam{n}/{c}", "domain/*/class"),
+        ("{c}/{d}", "class/domain"),
+        ("{c}/{d}", "<class>/<domain>/"),
+        ("{c}/202{n}", "class"),
+        ("{c}/202{n}", "class/*"),
+        ("{s}/{c}/{d}", "class/domain"),
+        ("{s}/{c}/{d}", "split/class/domain"),
+        ("{s}/{c}/202{n}", "class/*"),
+        ("{s}/{c}/202{n}", "class"),
+        ("{c}/{s}", "class/*"),
+        ("v2/{c}/{d}", "class/domain"),
+        ("{s}/x{p}/{c}", "*/*/class"),
+    ],
+)
+def test_a_layout_says_it_outright(pattern, layout):
+    assert_reads(arrange(pattern), layout=layout)
+
+
+@pytest.mark.parametrize(("pattern", "flags"), [("{c}/P{p}", {"layout": "class/group"}), ("{c}/patient{p}", {})])
+def test_folders_as_groups(pattern, flags):
+    found = assert_reads(arrange(pattern), **flags)
+    assert found.groups == {path: path.split("/")[1].lower() for path in found.rows}
+
+
+def test_a_layout_can_name_the_folder_to_take():
+    expected = arrange("{c}/images")
+    arrange("{c}/masks")
+    assert "--layout class/images" in refused("data")
+    assert_reads(expected, {"outside_class_folders": len(expected)}, layout="class/images")
+
+
+def test_domains_that_share_no_class(capsys):
+    expected = arrange("{c}/x{p}")
+    assert "no class is in two domains. Pass --layout class/group" in refused("data")
+    assert len(read("data", layout="domain/class").classes) == len(expected)
+    assert "Warning: no class is in two domains" in capsys.readouterr().err
+
+
+def test_dates_as_classes_are_pointed_out(capsys):
+    arrange("{c}/202{n}")
+    assert read("data").classes == ["2020", "2021"]
+    assert "Warning: the classes are dates" in capsys.readouterr().err
+
+
+def test_no_domain_column_gives_one_domain():
+    expected = arrange("{s}/{d}/{c}")
+    assert_reads({path: (None, *row[1:]) for path, row in expected.items()}, domain_column="none")
+
+
+def test_sibling_folders_are_never_one_class():
+    names = [".22 LR", ".308", "AA", "Aa", "CO", "Co", "aa"]
+    touch(
+        *(f"data/lab/{name}/1.jpg" for name in names),
+        "data/lab/Dog/1.jpg",
+        "data/field/dog/1.jpg",
+        "data/field/Aa/1.jpg",
+    )
+    found = read("data")
+    assert found.classes == sorted([*names, "Dog"])
+    assert (found.rows["field/Aa/1.jpg"][1], found.rows["field/dog/1.jpg"][1]) == ("Aa", "Dog")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "flags", "message"),
+    [
+        ("{d}/{c}", {"layout": "site/species"}, "names none of"),
+        ("{c}", {"layout": "domain/*/class"}, "fits no folder"),
+        ("{s}/{c}", {"splits": ["exrta=train"]}, "--splits names exrta"),
+        ("{s}/{c}", {"splits": ["test=later"]}, "--splits takes NAME=train"),
+        ("{s}/{c}", {"splits": ["test"]}, "--splits takes NAME=train"),
+        ("images_00{n}/images", {}, "--split-file"),  # NIH's
+        ("{s}_images", {}, "it holds train.csv"),
+    ],
+)
+def test_refusals(pattern, flags, message):
+    arrange(pattern)
+    touch("data/train.csv")
+    assert message in refused("data", **flags)
