@@ -13,6 +13,7 @@ Range = Sequence[float]  # the values that become black and white
 
 USUAL_WHITES = (1, 255, 1023, 4095, 16383, 65535)
 NO_DATA = 1e30  # float rasters mark gaps with the largest number there is
+HOT_PIXELS = 0.001  # at most this share; more are bright spots that belong to the picture
 MOST_SAMPLED = 512  # pixels on a side
 DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([LBN])")
 
@@ -69,7 +70,7 @@ def to_eight_bits(image: Image.Image, low: Image.Image | None, value_range: Rang
     step = -(-max(image.size) // MOST_SAMPLED)
     sample = values[::step, ::step]
     sample = sample[np.abs(sample) < NO_DATA]
-    own = extent(sample, 0.005) if len(sample) else (0.0, 0.0)
+    own = extent(sample, HOT_PIXELS) if len(sample) else (0.0, 0.0)
     black, white = value_range or rounded(*own)
     values = np.nan_to_num(values, copy=False, nan=black).clip(black, white)
     result = Image.fromarray(((values - black) * (255 / (white - black))).round().astype(np.uint8))

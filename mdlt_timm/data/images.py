@@ -102,7 +102,7 @@ def _decode(data: bytes, size: int, value_range: depth.Range | None, as_publishe
     if jpeg and reduced and shorter >= 2 * size and (draft := image.draft(None, (size, size))):
         box = draft[1]  # a JPEG decodes at 1/2, 1/4 or 1/8 scale for a fraction of the work
     image.load()
-    if cut and not as_published and _mostly_missing(image, data):
+    if jpeg and not as_published and (cut or _closed_early(image, data)) and _mostly_missing(image, data):
         raise UnreadableImage("cut short, with most of the picture missing")
     orientation, taken = _camera_notes(image)
     profile = None if as_published else image.info.get("icc_profile")
@@ -141,6 +141,15 @@ def cropped(picture: Picture, box: Box, size: int) -> Picture:
     if reduced := 0 < size < side:
         image = image.resize((size, size), Image.Resampling.BICUBIC)
     return picture._replace(image=image, verbatim=False, reduced=reduced)
+
+
+def _closed_early(image: Image.Image, jpeg: bytes) -> bool:
+    """Whether a JPEG was cut and then given an end marker, as recovery tools do. More data would then alter it."""
+    if image.getpixel((image.width - 1, image.height - 1)) not in (128, (128, 128, 128)):
+        return False
+    end = jpeg.rfind(END_OF_JPEG)
+    whole, longer = (Image.open(io.BytesIO(each)) for each in (jpeg, jpeg[:end] + b"\x55" * 256 + jpeg[end:]))
+    return whole.tobytes() != longer.tobytes()
 
 
 def _mostly_missing(image: Image.Image, jpeg: bytes) -> bool:

@@ -50,9 +50,21 @@ def test_one_range_serves_the_data_set_and_later_images(tmp_path, low, high, kin
 
 
 def test_hot_pixels_and_gaps_do_not_darken_the_rest(tmp_path):
-    values = 300 + 100 * RAMP
+    values = np.tile(300 + 100 * RAMP, (2, 2))
     values[9, :5] = 65535, 65535, np.nan, np.inf, np.finfo("float32").min
     assert prepared(tmp_path, {"a": tiff(values, "float32")})[0] == (300, 400)
+
+
+def test_sparse_bright_spots_keep_their_levels(tmp_path):
+    values = np.tile(100 + 20 * RAMP, (2, 2))
+    values[:3, :4] = 3000
+    assert prepared(tmp_path, {"a": tiff(values, "uint16")})[0] == (0, 4095)
+
+
+def test_one_overexposed_image_does_not_darken_the_rest(tmp_path, capsys):
+    files = {str(number): tiff(290 + 400 * RAMP, "uint16") for number in range(12)}
+    assert prepared(tmp_path, files | {"flash": tiff(300 + 60000 * RAMP, "uint16")})[0] == (290, 690)
+    assert "nearly flat: x/flash.tif" in capsys.readouterr().err
 
 
 def test_files_that_share_no_scale_get_their_own(tmp_path, capsys):

@@ -1,6 +1,7 @@
 """Copies are found and different things are not, within one data set and between two."""
 
 import io
+import shutil
 
 import numpy as np
 import pyarrow as pa
@@ -8,19 +9,26 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image, ImageDraw
 
-from mdlt_timm.data import duplicates
-from mdlt_timm.data.duplicates import Looks, distances, near_pairs, overlap
+from mdlt_timm.data import signatures
+from mdlt_timm.data.duplicates import overlap
 from mdlt_timm.data.prepare import make_shards, prepare
 from mdlt_timm.data.prepare.grouping import near_duplicates
 from mdlt_timm.data.shards.reader import Shards
+from mdlt_timm.data.signatures import Looks, distances, near_pairs
 from mdlt_timm.data.sources.base import Location, Source, SourceImage
 from tests.data.pictures import as_version_1, encoded, photo, picture, put, rows
 
 
 def looks(images, times=None):
     taken = np.array(times or [np.nan] * len(images), dtype=float)
-    signatures = duplicates.signatures([duplicates.thumbnail(image) for image in images])
-    return Looks(signatures, duplicates.moments(taken), np.zeros(len(images)))
+    signature = signatures.signatures([signatures.thumbnail(image) for image in images])
+    return Looks(signature, signatures.moments(taken), np.zeros(len(images)))
+
+
+def firsts(every):
+    """Each image is a pair of its own, so none is a look-alike."""
+    numbers = np.arange(len(every.label))
+    return near_duplicates(every, numbers, numbers)[0]
 
 
 def saved_again(image, **options):
@@ -64,16 +72,57 @@ DIFFERENT = {
 
 
 @pytest.mark.parametrize("kind", DIFFERENT)
-def test_different_things_are_not_joined(kind, request):
-    if kind == "a fixed camera":
-        request.applymarker(pytest.mark.xfail(reason="a small, faint thing hides in the thumbnail", strict=True))
+def test_different_things_are_not_joined(kind):
     images = DIFFERENT[kind]()
-    assert near_duplicates(looks(images)).tolist() == list(range(len(images)))
+    assert firsts(looks(images)).tolist() == list(range(len(images)))
+
+
+@pytest.mark.parametrize(
+    "copy",
+    [
+        lambda image: saved_again(image, quality=40),
+        lambda image: saved_again(image.resize((113, 85), Image.Resampling.LANCZOS)),
+        lambda image: saved_again(image.resize((340, 256))),
+    ],
+)
+def test_copies_of_thin_lines_on_white_are_found(copy):
+    sketches = [Image.new("RGB", (227, 170), "white") for _ in range(20)]
+    for number, sketch in enumerate(sketches):
+        ImageDraw.Draw(sketch).line(np.random.default_rng(number).integers(0, 170, 16).tolist(), "black")
+    assert firsts(looks([*sketches, *map(copy, sketches)])).tolist() == [*range(20)] * 2
+
+
+def test_a_large_jpeg_and_its_exact_png_are_joined(tmp_path):
+    for number in range(6):
+        path = put(tmp_path / "source", f"x/{number}.jpg", encoded(picture(str(number), (400, 300))))
+        Image.open(tmp_path / "source" / path).save(tmp_path / f"source/x/{number}.png", compress_level=0)
+    prepare(tmp_path / "source", tmp_path / "out", size=64, workers=1)
+    assert np.bincount(Shards(str(tmp_path / "out")).group).tolist() == [2] * 6
+
+
+def test_parts_that_all_look_alike_are_split_and_scored(tmp_path):
+    random = np.random.default_rng(0)
+    for label, number in np.ndindex(2, 9):
+        part = np.asarray(picture(str(label), (64, 64))) + random.normal(0, 3, (64, 64, 1))
+        put(tmp_path / "source", f"{label}/{number}.png", encoded(Image.fromarray(part.clip(0, 255).astype("u1"))))
+    shutil.copy(tmp_path / "source/0/0.png", tmp_path / "source/0/copy.png")
+    manifest = prepare(tmp_path / "source", tmp_path / "out", workers=1)
+    assert (manifest.notes["look_alikes"], list(manifest.notes["grouped"])) == (19, ["identical images"])
+    prepare(tmp_path / "source", tmp_path / "again", seed=1, workers=1)
+    known, new = identities(tmp_path / "out", ["0/0.png", "1/0.png"]), ["0/copy.png", "0/1.png", "1/1.png"]
+    assert masks(known, identities(tmp_path / "again", new)) == ["copy", "", ""]
+
+
+def test_one_still_burst_of_a_rare_class_is_no_look_alike():
+    scene = picture("scene", (64, 48))
+    images = [saved_again(scene, quality=90 + n) for n in range(6)] + [picture(str(n)) for n in range(30)]
+    first, alike = near_duplicates(looks(images), np.repeat([0, 1], [6, 30]), np.arange(36))
+    assert not alike.any() and set(first[:6]) == {0}
 
 
 def test_two_exposures_of_a_still_scene_are_no_copies():
     scene = picture("scene", (64, 48))
-    assert near_duplicates(looks([scene] * 3, [0, 900, 0])).tolist() == [0, 1, 0]
+    assert firsts(looks([scene] * 3, [0, 900, 0])).tolist() == [0, 1, 0]
 
 
 def test_small_steps_do_not_chain_one_picture_to_another():
@@ -81,7 +130,7 @@ def test_small_steps_do_not_chain_one_picture_to_another():
     steps = [Image.blend(one, other, share) for share in np.linspace(0, 1, 50)]
     every = looks([*steps, steps[20].convert("RGBA")])
     assert (distances(every, np.arange(49), every, np.arange(1, 50)) <= 1).all()
-    first = near_duplicates(every)
+    first = firsts(every)
     assert np.bincount(first).max() <= 6 and first[50] == first[20]
 
 
@@ -96,11 +145,11 @@ def test_the_search_finds_what_comparing_every_pair_does():
 
 def test_the_search_compares_each_image_with_few_even_among_thousands_alike(monkeypatch):
     base = looks([picture("scene")])
-    noise = np.random.default_rng(0).integers(0, 2, (3000, duplicates.SIGNATURE_BYTES), dtype=np.uint8)
+    noise = np.random.default_rng(0).integers(0, 2, (3000, signatures.SIGNATURE_BYTES), dtype=np.uint8)
     crowd = base.take(np.zeros(3000, dtype=int))._replace(signature=base.signature // 2 + noise)
     compared = []
-    monkeypatch.setattr(duplicates, "distances", lambda *args: compared.append(len(args[1])) or distances(*args))
-    assert len(set(near_duplicates(crowd))) == 1
+    monkeypatch.setattr(signatures, "distances", lambda *args: compared.append(len(args[1])) or distances(*args))
+    assert len(set(firsts(crowd))) == 1
     assert sum(compared) < 20 * 3000
 
 
@@ -136,8 +185,8 @@ def test_overlap_within_one_set_of_shards(tmp_path):
     assert masks(identities(out), identities(out).slice(0, 0)) == []
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_overlap_between_shards_of_another_size_and_through_a_stored_table(tmp_path, version):
+@pytest.mark.parametrize(("version", "size"), [(1, 256), (2, 48)])
+def test_overlap_between_shards_and_through_a_stored_table(tmp_path, version, size):
     old = shards_of(tmp_path / "old", "old", {name: (large(name), None) for name in "ab"})
     unrelated = shards_of(tmp_path / "unrelated", "unrelated", {"z": (large("z"), None)})
     if version == 1:
@@ -145,7 +194,7 @@ def test_overlap_between_shards_of_another_size_and_through_a_stored_table(tmp_p
         assert Shards(str(old)).group is None
     pq.write_table(pa.concat_tables([identities(unrelated), identities(old)]), tmp_path / "known.parquet")
     images = {"1": (large("b"), "visit"), "2": (large("c"), "visit"), "3": (large("d"), None), "4": (large("z"), None)}
-    new = shards_of(tmp_path / "new", "new", images, size=48)
+    new = shards_of(tmp_path / "new", "new", images, size=size)
     assert masks(pq.read_table(tmp_path / "known.parquet"), identities(new)) == ["copy", "mate", "", "copy"]
 
 

@@ -124,14 +124,22 @@ def test_a_cut_jpeg_is_kept_whole_and_counted(tmp_path):
 
 @pytest.mark.parametrize("size", [0, 16])
 @pytest.mark.parametrize(
-    ("options", "share", "padding"), [({}, 0.4, 0), ({}, 0.4, 5000), ({"progressive": True}, 0.1, 0)]
+    ("options", "share", "padding"),
+    [({}, 0.4, b""), ({}, 0.4, bytes(500)), ({}, 0.4, b"\xff\xd9"), ({"progressive": True}, 0.1, b"")],
+    ids=["cut", "padded", "closed", "progressive"],
 )
 def test_a_jpeg_that_is_mostly_missing_is_unreadable_unless_a_benchmark_names_it(options, share, padding, size):
     whole = encoded(picture("cut", (256, 256)), quality=95, **options)
-    cut = whole[: int(len(whole) * share)] + bytes(padding)
+    cut = whole[: int(len(whole) * share)] + padding
     with pytest.raises(UnreadableImage, match="most of the picture missing"):
         decode(cut, size)
-    assert decode(cut, size, as_published=True).cut
+    assert decode(cut, size, as_published=True).image.width == (size or 256)
+
+
+def test_a_grey_picture_and_a_progressive_jpeg_that_lacks_its_last_touches_are_readable():
+    assert decode(encoded(Image.new("RGB", (64, 64), (128, 128, 128)))).verbatim
+    whole = encoded(CLEAN, quality=95, progressive=True)
+    assert distance(open_image(whole[: len(whole) * 9 // 10]), CLEAN) < 3
 
 
 def with_red_and_blue_swapped():

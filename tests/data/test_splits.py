@@ -9,7 +9,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from mdlt_timm.data.prepare import make_shards, prepare
-from mdlt_timm.data.prepare.grouping import bursts, connect
+from mdlt_timm.data.prepare.bursts import bursts
+from mdlt_timm.data.prepare.grouping import connect
 from mdlt_timm.data.sources.base import Location, Source, SourceImage
 from tests.data.pictures import as_version_1, counts, encoded, photo, picture, put, refusal, rows, tree
 
@@ -86,6 +87,10 @@ TRIGGERS = [30 * trigger + shot for trigger in range(10) for shot in range(3)]
     [
         (range(0, 1200, 30), False, []),  # a photo shoot
         (range(0, 1200, 30), True, []),  # on one table, or a time lapse
+        (range(0, 300, 30), False, []),  # a short one
+        (np.cumsum([10, 20, 50] * 10), False, []),  # an uneven one
+        (range(0, 120, 30), False, [4]),  # one specimen from four sides
+        (range(10), False, [10]),  # one trigger
         (range(40), False, []),  # a conveyor belt
         ([0] * 40, True, []),  # a stopped clock
         (range(40), True, [40]),
@@ -198,7 +203,8 @@ def grouped(folder, groups):
 @pytest.mark.parametrize("version", [1, 2])
 def test_keep_split_leaves_old_images_and_deals_new_classes_and_domains(tmp_path, version):
     source = tmp_path / "source"
-    tree(source, {f"{domain}/{label}": 20 for domain in "ab" for label in "xy"})
+    for path in (f"{domain}/{label}/{number}.jpg" for domain in "ab" for label in "xy" for number in range(20)):
+        put(source, path, encoded(picture(path, (48, 36))))
     prepare(source, tmp_path / "old", seed=5, workers=1)
     if version == 1:
         as_version_1(tmp_path / "old")
@@ -208,14 +214,14 @@ def test_keep_split_leaves_old_images_and_deals_new_classes_and_domains(tmp_path
     put(source, "a/x/copy.png", encoded(Image.open(source / tested[1]), "PNG"))
     put(source, tested[2], encoded(picture("retouched")))
     tree(source, {"a/new": 20, "c/x": 20})
-    manifest = prepare(source, tmp_path / "new", keep_split=tmp_path / "old", workers=1)
+    manifest = prepare(source, tmp_path / "new", keep_split=tmp_path / "old", size=24, workers=1)
     new = rows(tmp_path / "new")
     assert all(new[path] == row for path, row in old.items() if path != tested[0])
     assert new["a/y/relabelled.jpg"][2] == new["a/x/copy.png"][2] == "test"
     # Each class gives 12 images: the new one a third of its 20 at most, and x four from each of three domains.
     assert (sizes(tmp_path / "new", "a", "new"), sizes(tmp_path / "new", "c", "x")) == ((14, 2, 4), (16, 1, 3))
     assert str(tmp_path) not in manifest.model_dump_json()
-    assert prepare(source, tmp_path / "new", keep_split=tmp_path / "old") == manifest
+    assert prepare(source, tmp_path / "new", keep_split=tmp_path / "old", size=24) == manifest
 
 
 def test_keep_split_sends_a_new_image_after_its_group(tmp_path):

@@ -135,6 +135,9 @@ class Assignment:
         return np.where(split == first[images.group], split, NO_SPLIT)
 
     def _report_groups(self, groups: Groups, quietly: bool) -> None:
+        if alike := int(groups.look_alike.sum()):
+            self.notes["look_alikes"] = alike
+            say(f"{alike:,} images look like most others of their class and domain, so they are not taken for copies.")
         for kind, sets in groups.sets.items():
             images, largest = sum(map(len, sets)), max(sets, key=len)
             self.notes.setdefault("grouped", {})[kind] = {"sets": len(sets), "images": images, "largest": len(largest)}

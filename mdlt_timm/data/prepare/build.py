@@ -71,7 +71,9 @@ def _build(
         doubt = f". If there are more, check the folder levels or pass --{role}-column." if len(names) == 1 else ""
         say(f"{title} ({len(names)}): {listing(names, 8)}{doubt}")
     assignment = Assignment(catalog, settings, old)
-    wanted = settings.value_range or (old.manifest.value_range if old else None)
+    wanted = settings.value_range
+    if old and not wanted:
+        wanted = "each" if old.manifest.settings.get("value_range") == "each" else old.manifest.value_range
     how = Conversion(settings.size, wanted if isinstance(wanted, tuple) else None, source.official_split)
     converted = convert(catalog.locations, work, how, workers)
     notes = _account(catalog, converted, settings.skip_unreadable)

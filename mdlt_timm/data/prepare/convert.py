@@ -4,6 +4,7 @@ Results wait in *packs*, one per run of images, until the split is known: it dep
 identical, or taken together. A pack is named after its inputs, so a second attempt finds what the first finished.
 """
 
+import hashlib
 import io
 import json
 import os
@@ -17,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from mdlt_timm.data import duplicates
+from mdlt_timm.data import signatures
 from mdlt_timm.data.depth import Range, Values
 from mdlt_timm.data.images import END_OF_JPEG, Picture, UnreadableImage, cropped, decode
 from mdlt_timm.data.sources.base import Location
@@ -37,7 +38,6 @@ FACTS = np.dtype(
         ("offset", "i8"),  # in the pack
         ("size", "i4"),  # 0 if unreadable
         ("crc32", "u4"),
-        ("digest", "u8"),  # of the JPEG
         ("pixels", "u8"),  # a digest, equal for identical pictures
         ("file", "u4"),  # a checksum of the source's bytes, which no setting changes
         ("taken", "f8"),  # NaN if unknown
@@ -49,7 +49,7 @@ FACTS = np.dtype(
     ]
 )
 EIGHT_BIT = Values(np.nan, np.nan, False)
-UNREADABLE = (0, 0, 0, 0, 0, 0, np.nan, False, False, *EIGHT_BIT)
+UNREADABLE = (0, 0, 0, 0, 0, np.nan, False, False, *EIGHT_BIT)
 
 
 @dataclass
@@ -71,17 +71,17 @@ class Conversion(NamedTuple):
 def convert(locations: Sequence[Location], work: Path, how: Conversion, workers: int) -> Converted:
     runs = enumerate(locations[start : start + PACK_IMAGES] for start in range(0, len(locations), PACK_IMAGES))
     packs, facts, failures = [], [], {}
-    signatures = np.empty((len(locations), duplicates.SIGNATURE_BYTES), dtype=np.uint8)
+    looks = np.empty((len(locations), signatures.SIGNATURE_BYTES), dtype=np.uint8)
     with Progress("reading images", len(locations), "images") as progress:
         for pack in in_parallel(partial(_pack, work=work, how=how), runs, workers):
             with np.load(pack.with_suffix(".npz")) as stored:
                 found, failed = stored["facts"], json.loads(stored["failed"].item())
-                signatures[progress.done : progress.done + len(found)] = stored["signatures"]
+                looks[progress.done : progress.done + len(found)] = stored["signatures"]
             failures.update({progress.done + position: reason for position, reason in failed})
             packs += [str(pack)] * len(found)
             facts.append(found)
             progress.advance(len(found))
-    return Converted(packs, np.concatenate(facts), signatures, failures)
+    return Converted(packs, np.concatenate(facts), looks, failures)
 
 
 def _pack(run: tuple[int, Sequence[Location]], work: Path, how: Conversion) -> Path:
@@ -109,19 +109,16 @@ def _pack(run: tuple[int, Sequence[Location]], work: Path, how: Conversion) -> P
             except UnreadableImage as error:
                 failed.append((position, str(error)))
                 rows.append(UNREADABLE)
-                thumbnails.append(bytes(3 * duplicates.CELLS))
+                thumbnails.append(bytes(3 * signatures.CELLS))
                 continue
-            digest = duplicates.digest(jpeg)
-            # Equal pixels give equal JPEGs, unless one of the copies is passed through as it is.
-            pixels = digest if picture.reduced else _pixel_digest(picture.image)
-            hashes = zlib.crc32(jpeg), digest, pixels, zlib.crc32(data)
+            hashes = zlib.crc32(jpeg), _digest(picture, jpeg), zlib.crc32(data)
             about = np.nan if picture.taken is None else picture.taken, picture.reduced, picture.cut
             rows.append((offset, len(jpeg), *hashes, *about, *(picture.values or EIGHT_BIT)))
-            thumbnails.append(duplicates.thumbnail(picture.image))
+            thumbnails.append(signatures.thumbnail(picture.image))
             offset += file.write(jpeg)
     with atomic(record) as scratch, scratch.open("wb") as file:
-        facts, signatures = np.array(rows, dtype=FACTS), duplicates.signatures(thumbnails)
-        np.savez(file, facts=facts, signatures=signatures, failed=json.dumps(failed))
+        facts = np.array(rows, dtype=FACTS)
+        np.savez(file, facts=facts, signatures=signatures.signatures(thumbnails), failed=json.dumps(failed))
     return pack
 
 
@@ -134,8 +131,11 @@ def _version(file: str) -> tuple[int, ...]:
     return status.st_size, status.st_ctime_ns
 
 
-def _pixel_digest(image: Image.Image) -> int:
-    return duplicates.digest((image if image.mode == "RGB" else image.convert("RGB")).tobytes()) ^ image.width
+def _digest(picture: Picture, jpeg: bytes) -> int:
+    """Equal pixels give equal JPEGs, which are quicker to hash, unless one of the copies is passed through as it is."""
+    image = picture.image
+    content = jpeg if picture.reduced else (image if image.mode == "RGB" else image.convert("RGB")).tobytes()
+    return int.from_bytes(hashlib.sha256(content).digest()[:8]) ^ image.width
 
 
 def jpeg_options(image: Image.Image) -> dict[str, int]:

@@ -1,21 +1,20 @@
 """Which images belong in one split: copies, bursts, one frame's crops, and what the source itself groups."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
 
-from mdlt_timm.data import duplicates
+from mdlt_timm.data.prepare.bursts import bursts
 from mdlt_timm.data.prepare.catalog import Catalog
 from mdlt_timm.data.prepare.convert import Converted
+from mdlt_timm.data.signatures import Looks, distances, moments, near_pairs, to_column
 from mdlt_timm.data.sources.base import name_key
 from mdlt_timm.runtime import rng
 
 IDENTICAL, NEAR = "identical images", "near-duplicates"
 WIDEST = 1.5  # the distance of a near-duplicate from the first of its set
-SHORT_BURST = 12  # photos; camera traps take up to 10 a trigger
-RAPID_SECONDS, VISIT_SECONDS, FASTEST_PER_SECOND = 5, 600, 30
-SAME_SCENE = 0.5  # the correlation of two thumbnails
+LOOK_ALIKES, LOOK_ALIKE_SHARE = 5, 1 / 4  # the least of one pair, and of all images
 
 
 class Groups:
@@ -30,8 +29,8 @@ class Groups:
         identical = _first(self.facts["pixels"])
         named = _first_by(catalog.groups)
         frame = _first_by(where._replace(box=None) if where.box else None for where in catalog.locations)
-        looks = duplicates.Looks(self.signatures, duplicates.moments(self.facts["taken"]), catalog.label)
-        near = near_duplicates(looks)
+        looks = Looks(self.signatures, moments(self.facts["taken"]), catalog.label)
+        near, self.look_alike = near_duplicates(looks, catalog.domain * len(catalog.classes) + catalog.label, identical)
         burst = np.arange(count)
         frames = readable[frame[readable] == readable] if burst_seconds else readable[:0]
         for members in bursts(catalog.domain, self.facts["taken"], self.signatures, frames, burst_seconds):
@@ -55,11 +54,12 @@ class Groups:
 
     def hashes(self, images: np.ndarray) -> dict[str, Any]:
         """The index's columns that recognise these images in other shards."""
+        signature = self.signatures[images]
+        signature[self.look_alike[images]] = 0  # flat, so that it matches nothing
         return {
             "group_name": self.names[images],
-            "digest": self.facts["digest"][images],
-            "signature": duplicates.signature_column(self.signatures[images]),
-            "moment": duplicates.moments(self.facts["taken"][images]),
+            "signature": to_column(signature),
+            "moment": moments(self.facts["taken"][images]),
         }
 
 
@@ -98,49 +98,32 @@ def connect(count: int, one: np.ndarray, other: np.ndarray) -> np.ndarray:
     return first
 
 
-def near_duplicates(looks: duplicates.Looks) -> np.ndarray:
-    """For each image, the first of its near-duplicates.
+def near_duplicates(looks: Looks, pair: np.ndarray, identical: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(for each image the first of its near-duplicates, a mask of look-alikes). `identical` is the first likewise.
 
     Where small steps lead from one picture to a different one, as the light changes or through similar fonts, only
     shorter and shorter steps count, until every set is one picture.
     """
-    one, other, apart = duplicates.near_pairs(looks, looks)
-    longest = 1.0
+    one, other, apart = near_pairs(looks, looks)
+    first = connect(len(pair), one, other)
+    alike = _look_alikes(first, pair, identical)
+    keep, longest = ~alike[one], 1.0
     while True:
-        first = connect(len(looks.label), one, other)
+        one, other, apart = one[keep], other[keep], apart[keep]
+        first = connect(len(pair), one, other)
         joined = np.flatnonzero(first != np.arange(len(first)))
-        chains = first[joined[duplicates.distances(looks, joined, looks, first[joined]) > WIDEST]]
+        chains = first[joined[distances(looks, joined, looks, first[joined]) > WIDEST]]
         if not len(chains) or longest < 0.1:
-            return first
+            return first, alike
         longest *= 0.6
         keep = (apart <= longest) | ~np.isin(first[one], chains)
-        one, other, apart = one[keep], other[keep], apart[keep]
 
 
-def bursts(
-    domain: np.ndarray, taken: np.ndarray, signatures: np.ndarray, among: np.ndarray, seconds: float
-) -> Iterator[np.ndarray]:
-    """Sets of one domain's photos, each within `seconds` of the one before. NaN is no time.
-
-    A long run is one burst only if it shows one scene, in rapid fire or for a few minutes. Any other is a photo shoot
-    or a time lapse, and is cut at its longer gaps until bursts remain, or single photos.
-    """
-    order = among[~np.isnan(taken[among])]
-    order = order[np.lexsort((taken[order], domain[order]))]
-    runs = np.split(order, np.flatnonzero((np.diff(domain[order]) != 0) | (np.diff(taken[order]) > seconds)) + 1)
-    while runs:
-        run = runs.pop()
-        if len(run) > SHORT_BURST and not _one_event(gaps := np.diff(taken[run]), signatures[run]):
-            runs += np.split(run, np.flatnonzero(gaps >= gaps.max() / 2) + 1)
-        elif len(run) > 1:
-            yield run
-
-
-def _one_event(gaps: np.ndarray, signatures: np.ndarray) -> bool:
-    stopped_clock = len(gaps) > FASTEST_PER_SECOND * (gaps.sum() + 1)
-    if stopped_clock or (np.median(gaps) > RAPID_SECONDS and gaps.sum() > VISIT_SECONDS):
-        return False
-    grey = signatures[:, : duplicates.CELLS].astype(float)
-    grey -= grey.mean(1, keepdims=True)
-    grey /= np.linalg.norm(grey, axis=1, keepdims=True).clip(1)
-    return bool(np.median((grey[1:] * grey[:-1]).sum(1)) >= SAME_SCENE)
+def _look_alikes(first: np.ndarray, pair: np.ndarray, identical: np.ndarray) -> np.ndarray:
+    """A set that holds most of a pair shows how its class looks, if much of the data is so: parts on a line, forms."""
+    distinct = np.flatnonzero(identical == np.arange(len(first)))
+    pair = np.unique(pair[distinct], return_inverse=True)[1]
+    parts, size = np.unique(first[distinct] * len(first) + pair, return_counts=True)
+    sets, pairs = np.divmod(parts, len(first))
+    alike = np.isin(first, sets[(size >= LOOK_ALIKES) & (2 * size > np.bincount(pair)[pairs])])
+    return alike & (alike.mean() > LOOK_ALIKE_SHARE)

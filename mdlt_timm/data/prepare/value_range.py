@@ -9,7 +9,8 @@ from mdlt_timm.data.prepare.catalog import Catalog
 from mdlt_timm.errors import listing
 from mdlt_timm.runtime.progress import say
 
-FEWEST_LEVELS = 20  # of 255, for a picture to count as visible
+LEAST_VISIBLE = 20 / 255
+ODD_SHARES = (0.005, 0.05, 0.1)  # of the images' ends, which may be passed over so that more images stay visible
 
 
 def choose_range(
@@ -26,9 +27,16 @@ def choose_range(
     low, high = facts["low"][deep], facts["high"][deep]
     varied = high > low
     ends = np.concatenate([low[varied], high[varied]] if varied.any() else [low])
-    black, white = wanted or depth.rounded(*depth.extent(ends, 0.005))
-    levels = (high.clip(black, white) - low.clip(black, white)) * 255 / (white - black)
-    faint = deep[varied & (levels < FEWEST_LEVELS)]
+
+    def lost(black_and_white: tuple[float, float]) -> np.ndarray:
+        """The images that fill little of this range, or that lie mostly outside it."""
+        black, white = black_and_white
+        inside = high.clip(black, white) - low.clip(black, white)
+        return deep[varied & (inside < LEAST_VISIBLE * np.maximum(white - black, high - low))]
+
+    ranges = (depth.rounded(*depth.extent(ends, rare)) for rare in ODD_SHARES)
+    black, white = wanted or min(ranges, key=lambda each: len(lost(each)))
+    faint = lost((black, white))
     if len(faint) and not wanted and 0 < facts["floats"][deep].sum() < len(deep):
         say(f"{lead} Integers and floats of unlike sizes share no scale, so each is scaled by its own values.")
         return None

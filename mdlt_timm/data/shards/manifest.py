@@ -8,7 +8,7 @@ from typing import Any, Literal
 import pyarrow as pa
 from pydantic import BaseModel
 
-from mdlt_timm.data.duplicates import SIGNATURE_BYTES
+from mdlt_timm.data.signatures import SIGNATURE_BYTES
 from mdlt_timm.errors import UserError
 
 FORMAT_VERSION = 2
@@ -32,8 +32,7 @@ INDEX_SCHEMA = pa.schema(
         # Since version 2:
         ("group", pa.int32()),  # equal for images that belong together
         ("group_name", pa.int64()),  # a digest of the name that the source gave; negative for a number, 0 for none
-        ("digest", pa.uint64()),  # of the JPEG
-        ("signature", pa.binary(SIGNATURE_BYTES)),  # see data/duplicates.py
+        ("signature", pa.binary(SIGNATURE_BYTES)),  # see data/signatures.py
         ("moment", pa.uint16()),
     ]
 )

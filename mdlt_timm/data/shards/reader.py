@@ -1,7 +1,6 @@
 """A shard folder, opened: its names, its index as arrays, and each image's bytes."""
 
 import hashlib
-import io
 import json
 import zlib
 from collections.abc import Iterator
@@ -11,17 +10,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from PIL import Image
 
-from mdlt_timm.data import duplicates
+from mdlt_timm.data import duplicates, signatures
 from mdlt_timm.data.shards.manifest import FORMAT_VERSION, MANIFEST, SPLITS, Manifest, Split
 from mdlt_timm.data.shards.store import open_store
 from mdlt_timm.errors import UserError
 from mdlt_timm.runtime.files import parsing, versioned
-from mdlt_timm.runtime.progress import Progress
 
 PLACES = ("path", "domain", "label", "split", "shard", "offset", "size", "crc32")
-HASHES = ("digest", "signature", "moment", "group_name")
+HASHES = ("signature", "moment", "group_name")
 
 
 class Shards:
@@ -68,28 +65,14 @@ class Shards:
     def identities(self, rows: np.ndarray) -> pa.Table:
         """What `duplicates.overlap` recognises these images and their groups by, in these shards or in others.
 
-        Version 1 recorded none of it, so the first call reads every image, and no image has a group.
+        Version 1 has no groups or signatures, so it knows an image by its JPEG alone.
         """
         if self._identities is None:
-            hashes = self._measured() if self.group is None else self._index(*HASHES)
+            hashes = _blank_hashes(len(self.label)) if self.group is None else self._index(*HASHES)
+            hashes = hashes.append_column("digest", [duplicates.jpeg_digests(self._size, self._crc32)])
             classes = duplicates.class_keys(self.manifest.classes)[self.label]
             self._identities = duplicates.identities(hashes, self.group, classes, self.manifest.name)
         return self._identities.take(np.asarray(rows, dtype=np.int64))
-
-    def _measured(self) -> pa.Table:
-        count = len(self.label)
-        digests = np.empty(count, dtype=np.uint64)
-        signatures = np.empty((count, duplicates.SIGNATURE_BYTES), dtype=np.uint8)
-        with Progress("hashing images", count, "images") as progress:
-            for rows in np.split(np.arange(count), np.flatnonzero(np.diff(self.shard)) + 1):
-                thumbnails = []
-                for position, jpeg in self.read(rows):
-                    digests[rows[position]] = duplicates.digest(jpeg)
-                    thumbnails.append(duplicates.thumbnail(Image.open(io.BytesIO(jpeg), formats=["JPEG"])))
-                signatures[rows] = duplicates.signatures(thumbnails)
-                progress.advance(len(rows))
-        unknown = {"moment": np.zeros(count, dtype=np.uint16), "group_name": np.zeros(count, dtype=np.int64)}
-        return pa.table({"digest": digests, "signature": duplicates.signature_column(signatures), **unknown})
 
     def read(self, rows: np.ndarray) -> Iterator[tuple[int, bytes]]:
         """Yield (position in `rows`, JPEG) in storage order, so that each shard is opened once."""
@@ -112,3 +95,8 @@ class Shards:
         return UserError(
             f"{name} in {self.store.location} is damaged or altered. Copy it again, or rerun `mdlt prepare`."
         )
+
+
+def _blank_hashes(count: int) -> pa.Table:
+    signature = signatures.to_column(np.zeros((count, signatures.SIGNATURE_BYTES), dtype=np.uint8))
+    return pa.table([signature, np.zeros(count, dtype=np.uint16), np.zeros(count, dtype=np.int64)], names=HASHES)
