@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -205,3 +206,13 @@ def test_a_full_disk_ends_in_a_message_and_the_same_command_finishes(source, mad
 def test_the_data_takes_the_name_it_is_given(source, tmp_path, mdlt):
     assert mdlt("prepare", source, "--out", tmp_path / "out", "--name", "Pets 2026", "--workers", 1)[0] == 0
     assert json.loads(mdlt("inspect", tmp_path / "out", "--json")[1])["name"] == "Pets 2026"
+
+
+def test_a_second_run_knows_an_unreadable_file_and_notices_a_replaced_one(tmp_path):
+    tree(tmp_path / "source", {"x": 6})
+    put(tmp_path / "source", "x/bad.jpg", b"no image")
+    run = partial(prepare, tmp_path / "source", tmp_path / "out", skip_unreadable=True, workers=1)
+    assert run() == run()
+    put(tmp_path / "source", "x/bad.jpg", b"NO IMAGE")
+    with pytest.raises(UserError, match="of other images"):
+        run()

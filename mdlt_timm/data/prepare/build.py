@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,7 @@ def make_shards(
     settings, destination = PrepareSettings.checked(values), Destination(Path(out).expanduser())
     if workers is not None and workers < 1:
         raise UserError(f"--workers {workers}: give at least 1.")
+    workers = workers or cores()
     old = Shards(str(settings.keep_split)) if settings.keep_split else None
     with destination.claimed(settings):
         source = source if isinstance(source, Source) else source(destination.work)
@@ -53,14 +55,17 @@ def make_shards(
                 )
             source = replace(source, name=settings.name.strip())
         catalog = Catalog(source)
-        digest = catalog.digest + (f"+{old.manifest.fingerprint}" if old else "")
-        if destination.holds(source.name, digest):
+        if destination.holds(source.name, partial(_made_from, catalog, old, workers)):
             say(f"{destination.folder} already holds these shards, finished. Nothing to do.")
         else:
-            manifest = _build(source, catalog, settings, old, destination.work, workers or cores())
-            destination.finish(manifest.model_copy(update={"source_digest": digest}))
+            destination.finish(_build(source, catalog, settings, old, destination.work, workers))
     assert destination.finished
     return destination.finished
+
+
+def _made_from(catalog: Catalog, old: Shards | None, workers: int, source_digest: str) -> bool:
+    stamp, _, kept = source_digest.partition("+")
+    return kept == (old.manifest.fingerprint if old else "") and catalog.matches(stamp, workers)
 
 
 def _build(
@@ -93,14 +98,15 @@ def _build(
         classes=catalog.classes,
         size=settings.size,
         reduced=int(converted.facts["reduced"][split != NO_SPLIT].sum()),
-        crops=any(where.box for where in catalog.locations),
-        value_range=value_range,
+        crops=source.crops or any(where.box for where in catalog.locations),
+        value_range=value_range or source.value_range,
         unseen_domains=assignment.unseen_domains,
         window=WINDOW,
         index=index,
         shards=shards,
         notes=source.notes | notes | assignment.notes,
         settings=settings.model_dump(mode="json"),
+        source_digest=catalog.stamp(converted.facts["file"]) + (f"+{old.manifest.fingerprint}" if old else ""),
     )
 
 

@@ -49,7 +49,6 @@ FACTS = np.dtype(
     ]
 )
 EIGHT_BIT = Values(np.nan, np.nan, False)
-UNREADABLE = (0, 0, 0, 0, 0, np.nan, False, False, *EIGHT_BIT)
 
 
 @dataclass
@@ -92,23 +91,27 @@ def _pack(run: tuple[int, Sequence[Location]], work: Path, how: Conversion) -> P
     if record.exists():
         return pack
 
-    @lru_cache(maxsize=1)  # a frame's crops follow each other
-    def opened(where: Location, size: int) -> tuple[bytes, Picture]:
-        data = where.read()
-        return data, decode(data, size, None, how.value_range, how.as_published)
+    def opened(data: bytes, size: int) -> Picture:
+        return decode(data, size, None, how.value_range, how.as_published)
 
+    read_frame, decode_frame = lru_cache(1)(Location.read), lru_cache(1)(opened)  # a frame's crops follow each other
     rows: list[tuple] = []
     thumbnails, failed = [], []
     with atomic(pack) as scratch, scratch.open("wb") as file:
         offset = 0
         for position, where in enumerate(locations):
+            data = b""
             try:
-                data, picture = opened(where._replace(box=None), 0) if where.box else opened(where, how.size)
-                picture = cropped(picture, where.box, how.size) if where.box else picture
+                if where.box:
+                    data = read_frame(where._replace(box=None))
+                    picture = cropped(decode_frame(data, 0), where.box, how.size)
+                else:
+                    data = where.read()
+                    picture = opened(data, how.size)
                 jpeg = (picture.verbatim and without_metadata(data)) or encode(picture)
             except UnreadableImage as error:
                 failed.append((position, str(error)))
-                rows.append(UNREADABLE)
+                rows.append((0, 0, 0, 0, zlib.crc32(data), np.nan, False, False, *EIGHT_BIT))
                 thumbnails.append(bytes(3 * signatures.CELLS))
                 continue
             hashes = zlib.crc32(jpeg), _digest(picture, jpeg), zlib.crc32(data)

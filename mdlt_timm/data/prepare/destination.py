@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -54,11 +54,11 @@ class Destination:
             raise self._taken(f"made with {listing(changed)}")
         return []
 
-    def holds(self, name: str, source_digest: str) -> bool:
+    def holds(self, name: str, same_source: Callable[[str], bool]) -> bool:
         """Whether these shards are here already, whole. Damaged ones are given up, to be made again."""
         if not self.finished:
             return False
-        if self.finished.source_digest != source_digest:
+        if not same_source(self.finished.source_digest):
             same_name = self.finished.name == name
             raise self._taken("of other images, labels or splits" if same_name else f"of {self.finished.name}")
         for file in (self.finished.index, *self.finished.shards):

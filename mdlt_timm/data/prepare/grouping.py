@@ -9,7 +9,6 @@ from mdlt_timm.data.prepare.bursts import bursts
 from mdlt_timm.data.prepare.catalog import Catalog
 from mdlt_timm.data.prepare.convert import Converted
 from mdlt_timm.data.signatures import Looks, distances, moments, near_pairs, to_column
-from mdlt_timm.data.sources.base import name_key
 from mdlt_timm.runtime import rng
 
 IDENTICAL, NEAR = "identical images", "near-duplicates"
@@ -64,7 +63,7 @@ class Groups:
 
 
 def _name_digest(name: str) -> int:
-    return rng.key(name_key(name)) * (-1 if name.replace(".", "").isdigit() else 1)
+    return rng.key(name) * (-1 if name.replace(".", "").isdigit() else 1)
 
 
 def _first(keys: np.ndarray) -> np.ndarray:
