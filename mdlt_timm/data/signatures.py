@@ -52,6 +52,11 @@ def signatures(thumbnails: Sequence[bytes]) -> np.ndarray:
     return np.hstack([grey.reshape(-1, CELLS), colour.reshape(-1, 8)])
 
 
+def faint(thumbnail: bytes) -> bool:
+    """Whether this thumbnail, or that of a copy, may be too flat to match anything."""
+    return bool(centred(signatures([thumbnail]))[2][0] < 2 * LEAST_CONTRAST)
+
+
 def to_column(signature: np.ndarray) -> pa.Array:
     data = pa.py_buffer(np.ascontiguousarray(signature).ravel())
     return pa.Array.from_buffers(pa.binary(SIGNATURE_BYTES), len(signature), [None, data])
@@ -64,9 +69,9 @@ def from_column(column: pa.ChunkedArray) -> np.ndarray:
 
 
 def moments(taken: np.ndarray) -> np.ndarray:
-    """16 bits that tell two exposures apart without telling when they were; 0 where `taken` is NaN."""
-    mixed = rng.derive(0, np.nan_to_num(taken).astype(np.int64)) % np.uint64(0xFFFF) + np.uint64(1)
-    return np.where(np.isnan(taken), 0, mixed).astype(np.uint16)
+    """24 bits that tell two exposures apart without telling when they were; 0 where `taken` is NaN."""
+    mixed = rng.derive(0, np.nan_to_num(taken).astype(np.int64)) % np.uint64(0xFFFFFF) + np.uint64(1)
+    return np.where(np.isnan(taken), 0, mixed).astype(np.uint32)
 
 
 class Looks(NamedTuple):

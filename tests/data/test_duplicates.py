@@ -65,9 +65,7 @@ DIFFERENT = {
     "a fixed camera": lambda: [with_thing(picture("scene", (160, 120)), str(n), 14) for n in range(100)],
     "specks on white": lambda: [with_thing(Image.new("RGB", (64, 64), "white"), str(n), 8) for n in range(100)],
     "printed characters": lambda: list(map(letter, "OQ0CGEFPRB83")),
-    "fine textures": lambda: [
-        Image.fromarray(np.random.default_rng(n).integers(100, 156, (256, 256), dtype=np.uint8)) for n in range(20)
-    ],
+    "fine textures": lambda: list(map(texture, range(20))),
 }
 
 
@@ -92,9 +90,14 @@ def test_copies_of_thin_lines_on_white_are_found(copy):
     assert firsts(looks([*sketches, *map(copy, sketches)])).tolist() == [*range(20)] * 2
 
 
+def texture(number):
+    return Image.fromarray(np.random.default_rng(number).integers(100, 156, (256, 256), dtype=np.uint8))
+
+
 def test_a_large_jpeg_and_its_exact_png_are_joined(tmp_path):
     for number in range(6):
-        path = put(tmp_path / "source", f"x/{number}.jpg", encoded(picture(str(number), (400, 300))))
+        image = texture(number) if number % 2 else picture(str(number), (400, 300))
+        path = put(tmp_path / "source", f"x/{number}.jpg", encoded(image))
         Image.open(tmp_path / "source" / path).save(tmp_path / f"source/x/{number}.png", compress_level=0)
     prepare(tmp_path / "source", tmp_path / "out", size=64, workers=1)
     assert np.bincount(Shards(str(tmp_path / "out")).group).tolist() == [2] * 6

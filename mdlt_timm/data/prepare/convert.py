@@ -109,15 +109,19 @@ def _pack(run: tuple[int, Sequence[Location]], work: Path, how: Conversion) -> P
                     data = where.read()
                     picture = opened(data, how.size)
                 jpeg = (picture.verbatim and without_metadata(data)) or encode(picture)
+                thumbnail = signatures.thumbnail(picture.image)
+                # A JPEG is reduced by a shortcut, so only its signature or its full size ties it to a lossless copy.
+                full_size = picture.reduced and not where.box and signatures.faint(thumbnail)
+                pixels = _digest(opened(data, 0) if full_size else picture, jpeg)
             except UnreadableImage as error:
                 failed.append((position, str(error)))
                 rows.append((0, 0, 0, 0, zlib.crc32(data), np.nan, False, False, *EIGHT_BIT))
                 thumbnails.append(bytes(3 * signatures.CELLS))
                 continue
-            hashes = zlib.crc32(jpeg), _digest(picture, jpeg), zlib.crc32(data)
+            thumbnails.append(thumbnail)
+            hashes = zlib.crc32(jpeg), pixels, zlib.crc32(data)
             about = np.nan if picture.taken is None else picture.taken, picture.reduced, picture.cut
             rows.append((offset, len(jpeg), *hashes, *about, *(picture.values or EIGHT_BIT)))
-            thumbnails.append(signatures.thumbnail(picture.image))
             offset += file.write(jpeg)
     with atomic(record) as scratch, scratch.open("wb") as file:
         facts = np.array(rows, dtype=FACTS)

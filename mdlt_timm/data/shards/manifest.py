@@ -33,7 +33,7 @@ INDEX_SCHEMA = pa.schema(
         ("group", pa.int32()),  # equal for images that belong together
         ("group_name", pa.int64()),  # a digest of the name that the source gave; negative for a number, 0 for none
         ("signature", pa.binary(SIGNATURE_BYTES)),  # see data/signatures.py
-        ("moment", pa.uint16()),
+        ("moment", pa.uint32()),  # a digest of the time of capture; 0 for none
     ]
 )
 

@@ -99,4 +99,4 @@ class Shards:
 
 def _blank_hashes(count: int) -> pa.Table:
     signature = signatures.to_column(np.zeros((count, signatures.SIGNATURE_BYTES), dtype=np.uint8))
-    return pa.table([signature, np.zeros(count, dtype=np.uint16), np.zeros(count, dtype=np.int64)], names=HASHES)
+    return pa.table([signature, np.zeros(count, dtype=np.uint32), np.zeros(count, dtype=np.int64)], names=HASHES)
