@@ -188,7 +188,7 @@ def test_crops_are_stored_and_a_frames_crops_share_a_split():
         pixels = np.asarray(Image.open(io.BytesIO(jpeg)))
         assert pixels.shape == (32, 32, 3)
         assert np.abs(pixels.mean((0, 1)) - colours[stored[path][1]]).max() < 55
-    prepare("out", "again", resplit=True, seed=1, workers=1)
+    assert prepare("out", "again", resplit=True, seed=1, workers=1).crops
     again = rows("again")
     assert all(again[f"{path}#1"] == again[f"{path}#2"] for path in found)
 

@@ -240,6 +240,19 @@ def test_our_own_shards_are_a_source_here_and_on_the_hub(tmp_path, mdlt, hub):
         assert_holds_samples(tmp_path / f"out{number}")
 
 
+def test_a_replaced_image_of_the_same_size_is_noticed(tmp_path, mdlt):
+    for sample in SAMPLES:
+        put(tmp_path / "source", "{2}/{0}/{1}/x.bmp".format(*sample), encoded(picture(str(sample)), "BMP"))
+    command = tmp_path / "source", "--out", tmp_path / "out", "--workers", 1
+    assert mdlt("prepare", *command)[0] == 0
+    before = jpegs(tmp_path / "out")
+    (tmp_path / "source/val/art/cat/x.bmp").touch()
+    assert "Nothing to do" in mdlt("prepare", *command)[2]
+    put(tmp_path / "source", "val/art/cat/x.bmp", encoded(picture("another"), "BMP"))
+    assert "of other images" in refusal(mdlt, *command)
+    assert jpegs(tmp_path / "out") == before
+
+
 def test_a_hub_repository_of_folders(tmp_path, hub):
     from huggingface_hub import HfApi
 

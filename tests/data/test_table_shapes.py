@@ -253,6 +253,21 @@ def test_one_hot_labels():
     assert (labels(found), found.classes) == ({f"ISIC_{n}.jpg": names[n % 3] for n in range(6)}, names)
 
 
+@pytest.mark.parametrize(("one", "zero"), [("1,0", "0,0"), ("1.00E+00", "0.00E+00"), ("TRUE", "FALSE"), ("1", "")])
+def test_one_hot_labels_from_a_spreadsheet(one, zero):
+    touch(*VOLES)
+    rows = [";".join([path, *[one, zero][:: 1 - n % 2 * 2]]) for n, path in enumerate(VOLES)]
+    found = read(write("t.csv", ["image;Rötelmaus;Écureuil roux", ";(0/1);(0/1)", *rows, "Total;6;6"]))
+    assert (labels(found), found.notes) == (VOLES, {})
+
+
+def test_folders_that_are_the_domains_are_not_taken_for_classes():
+    touch("north/1.jpg", "south/1.jpg")
+    assert "--label-column" in refused(
+        write("t.csv", ["path,site,Art", "north/1.jpg,North,Reh", "south/1.jpg,South,Reh"])
+    )
+
+
 def test_roboflow_classes_files():
     for split in ("train", "valid", "test"):
         ticks = ["1, 0", "0, 1"] * 5 + ["1, 1"] * (split == "train")
@@ -306,7 +321,9 @@ def test_chexpert_is_asked_for_its_finding_and_grouped_by_its_paths():
         )
         for split, some in paths.items()
     ]
-    assert "not one-hot: Edema, Fracture, Pleural Effusion. Pass --label-column" in refused(tables)
+    assert "not one-hot: Edema, Fracture, Pleural Effusion (one cell holds '-1.0'). Pass --label-column" in refused(
+        tables
+    )
     found = read(tables, label_column="Pleural Effusion")
     assert found.rows == {
         some[n]: ("CheXpert", "110"[n], split.removesuffix("id")) for split, some in paths.items() for n in range(3)

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from itertools import compress
 from pathlib import PurePath
 
 from mdlt_timm.data.images import is_image
@@ -44,11 +45,17 @@ SWITCHES = {
     **dict.fromkeys(("is_valid", "is_val"), ("val", "train")),
     "is_test": ("test", "train"),
 }
-TRUTH = {"1": True, "1.0": True, "true": True, "yes": True, "0": False, "0.0": False, "false": False, "no": False}
+TRUE = re.compile(r"1([.,]0+)?(e\+0+)?|true|yes", re.IGNORECASE)
+FALSE = re.compile(r"0([.,]0+)?(e[+-]\d+)?|false|no", re.IGNORECASE)
 # What spreadsheets and databases write for no value. `NA` and `None` may be names, except among numbers or as groups.
 NO_VALUE = re.compile(r"#(N/A|NV|(VALUE|REF|DIV/0|NUM|NULL|SPILL)!|NAME\?)|N/A|n/a|NaN|NULL|<NA>|\\N|No CV Result")
 NO_NUMBER = {"na", "nan", "none", "null", "-", "?"}
+THOUSANDS = re.compile(r"(?<=\d)[\xa0\u202f](?=\d{3}\b)")
 URL = re.compile(r"[a-z][a-z\d]+://", re.IGNORECASE)
+
+
+def _is_tick(cell: str) -> bool:
+    return bool(TRUE.fullmatch(cell) or FALSE.fullmatch(cell))
 
 
 def _key(name: str) -> str:
@@ -148,11 +155,7 @@ class Columns:
         return 2 * sum(map(bool, map(test, sample))) > len(sample)
 
     def _is_binary(self, at: int) -> bool:
-        return (
-            bool(self.names[at])
-            and len(self.values(at)) <= 4
-            and {cell.lower() for cell in self.values(at)} <= TRUTH.keys()
-        )
+        return bool(self.names[at]) and all(map(_is_tick, self.values(at)))
 
     def _find_path(self) -> None:
         if self.images:
@@ -187,7 +190,7 @@ class Columns:
             return self._take("split", at)
         for name, (true, false) in SWITCHES.items():
             for at in filter(self._is_binary, self._usual([name])):
-                cells = [cell and (true if TRUTH[cell.lower()] else false) for cell in self.table.cells[at]]
+                cells = [cell and (true if TRUE.fullmatch(cell) else false) for cell in self.table.cells[at]]
                 return self._take("split", at, cells=cells)
         for at in self.free:
             if len(values := self.values(at)) <= 10 and not is_known(self.names[at], {}, "label", "domain"):
@@ -235,9 +238,7 @@ class Columns:
             self._take("label", fullest if usual[0] in species and "" in self.table.cells[usual[0]] else usual[0])
         elif not self.table.header:
             self._label_without_header()
-        elif (
-            len(binary := [at for at in self.free if self.values(at) <= {"-1", "-1.0", *TRUTH} and self.values(at)]) > 1
-        ):
+        elif len(binary := [at for at in self.free if self.names[at] and self._mostly(at, _is_tick)]) > 1:
             self._one_hot(binary)
         elif len(self.names) == 2 and self.free and len(set(map(folder_of, self.cells.get("path", [])))) == 1:
             self._take("label", self.free[0])
@@ -252,7 +253,7 @@ class Columns:
                 f"{first} {name}".strip() if name.islower() else name for first, name in pairs
             ]
         if blank is not None:
-            names.append(["Blank" if TRUTH.get(cell.lower()) else "" for cell in self.table.cells[blank]])
+            names.append(["Blank" if TRUE.fullmatch(cell) else "" for cell in self.table.cells[blank]])
         return [next(filter(None, row), "") for row in zip(*names, strict=True)]
 
     def _label_without_header(self) -> None:
@@ -284,34 +285,40 @@ class Columns:
         )
 
     def _ticked(self, columns: Sequence[int]) -> list[str]:
-        names = [self.names[at] for at in columns]
-        rows = zip(*(self.table.cells[at] for at in columns), strict=True)
-        return [
-            SEVERAL.join(name for name, cell in zip(names, row, strict=True) if TRUTH.get(cell.lower())) for row in rows
-        ]
+        ticks: list[list[str]] = [[] for _ in range(len(self.table))]
+        for at in columns:
+            true = set(filter(TRUE.fullmatch, self.values(at)))
+            for names in compress(ticks, map(true.__contains__, self.table.cells[at])):
+                names.append(self.names[at])
+        return list(map(SEVERAL.join, ticks))
 
     def _one_hot(self, binary: list[int]) -> None:
         """A column of 0 and 1 for each class. Those of weights or flags may follow."""
         empty = [at for at in self.free if binary[0] < at < binary[-1] and not self.values(at) and self.names[at]]
         binary = sorted(binary + empty)
-        for stop in range(len(binary), 1, -1) if all(map(self._is_binary, binary)) else ():
-            ticks = Counter(cell and min(2, cell.count(SEVERAL) + 1) for cell in self._ticked(binary[:stop]))
-            if ticks[1] == len(self.table):
-                return self._take("label", *binary[:stop])
-        if all(map(self._is_binary, binary)):
-            ticks = Counter(cell and min(2, cell.count(SEVERAL) + 1) for cell in self._ticked(binary))
-            if ticks[1] > len(self.table) / 2 and ticks[""] <= len(self.table) / 10:
-                return self._take("label", *binary)
         names = [self.names[at] for at in binary]
+        odd = [cell for at in binary for cell in sorted(self.values(at)) if not _is_tick(cell)]
+        if not odd:
+            ticked = Counter(self._ticked(binary))
+            position = {name: number for number, name in enumerate(names)}
+            rows = [[position[name] for name in cell.split(SEVERAL) if name] for cell in ticked]
+            # The columns up to the last that is some row's first tick, if no row has two ticks among them.
+            stop = max(row[0] + 1 if row else 0 for row in rows)
+            if stop > 1 and all(row and min(row[1:], default=stop) >= stop for row in rows):
+                return self._take("label", *binary[:stop])
+            single = sum(count for cell, count in ticked.items() if cell and SEVERAL not in cell)
+            if single > len(self.table) / 2 and ticked[""] <= len(self.table) / 10:
+                return self._take("label", *binary)
         raise UserError(
-            f"{self.table.name} has columns of 0 and 1 that are not one-hot: {listing(names, 6)}. Pass --label-column "
+            f"{self.table.name} has columns of 0 and 1 that are not one-hot: {listing(names, 6)}"
+            f"{f' (one cell holds {odd[0]!r})' if odd else ''}. Pass --label-column "
             f"with one of them, with several as in '{names[0]}+{names[1]}', or with none to use the folders."
         )
 
 
 def _tidy(cells: list[str], role: str) -> list[str]:
     """Without the marks of a missing value, and without the `.0` that a spreadsheet gives whole numbers."""
-    tidy = {cell: "" if NO_VALUE.fullmatch(cell) else cell for cell in set(cells)}
+    tidy = {cell: "" if NO_VALUE.fullmatch(cell) else THOUSANDS.sub("", cell) for cell in set(cells)}
     names = {cell for cell in tidy.values() if cell and cell.lower() not in NO_NUMBER}
     numbers = bool(names) and all(map(NUMBER.fullmatch, names))
     if numbers or role in ("group", "split"):

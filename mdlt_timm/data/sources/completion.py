@@ -32,7 +32,8 @@ def completed(
     if has_labels:
         labels, order = _named_numbers(rows, folders)
     else:
-        if len({known.label for known in meaning.values()} - {""}) < 2:
+        names = {name_key(known.label) for known in meaning.values() if known.label}
+        if len(names) < 2 or names <= set(map(name_key, {row.domain for row in rows})):
             raise UserError("the rows have no labels, and the paths no class folders. Pass --label-column.")
         say("The rows have no labels, so the folders name the classes. If a column does, pass --label-column.")
         check_guess(name, meaning, Counter(folders), reading)

@@ -1,7 +1,10 @@
 """Works out what kind of source the user gave, and reads it."""
 
+import gc
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,6 +28,19 @@ from mdlt_timm.errors import UserError, unknown
 from mdlt_timm.runtime.progress import say
 
 
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """Reading makes millions of tuples and no cycles, and Python would search them for cycles again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_without_collector()
 def read_source(
     sources: list[str], split_files: list[Path], root: Path | None, reading: Reading, scratch: Path
 ) -> Source:

@@ -29,6 +29,8 @@ ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 DELIMITERS = ",;\t|"
 LIST_LINE = re.compile(rf'"?(.+?(?:{"|".join(map(re.escape, SUFFIXES))}))"?(?:\s+(\S.*))?', re.IGNORECASE)
 ID_LINE = re.compile(r"([^\s#]\S*) +(\S.*)")  # a list of images without their extensions
+NO_ROW = re.compile(r"((grand |sub)?totals?|sum):?|```\w*", re.IGNORECASE)  # as a row's first cell
+UNIT = re.compile(r"-?|\(.*\)|\[.*\]|[^\W\d]{1,3}|%")  # as every cell of the row under the header
 
 Lines = Iterable[tuple[int, list[str]]]  # each one's number and cells
 
@@ -38,7 +40,9 @@ def decoded(name: str, data: bytes) -> str:
     # Paths don't look like prose, so next to nothing is sampled: the first of the encodings that fits is taken.
     read = from_bytes(data, steps=1, chunk_size=4, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
     if read is None or "\0" in str(read)[:1000]:
-        raise UserError(f"{name} is no table that can be read. Save it as CSV in UTF-8, or as .xlsx.")
+        raise UserError(
+            f"{name} is no table that can be read, or holds NUL bytes. Save it as CSV in UTF-8, or as .xlsx."
+        )
     if read.encoding == "cp1252":
         say(f"{name} is not UTF-8, and was read as Windows-1252. If names look wrong, save it as UTF-8.")
     return str(read)
@@ -179,6 +183,9 @@ def _table(name: str, lines: Lines, named: Mapping[str, str], sheet: str = "", *
             rows, start = rows[start:], 0  # a title
     header, rows = rows[start - 1][1] if start else [], rows[start:]
     rows = [(line, cells) for line, cells in rows if cells != header]  # the header again, where tables were joined
+    rows = [(line, cells) for line, cells in rows if not NO_ROW.fullmatch(cells[0]) or any(map(is_image, cells))]
+    if header and rows and all(UNIT.fullmatch(cell) for cell in rows[0][1]):
+        del rows[0]
     width = len(header) or Counter(len(cells) for _, cells in rows).most_common(1)[0][0] if rows else len(header)
     for line, cells in () if ragged else rows:
         if len(cells) > width and any(cells[width:]):

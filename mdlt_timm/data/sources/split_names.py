@@ -100,7 +100,9 @@ class SplitNames:
         free = next((split for split in ("test", "val") if split not in uses.values()), None)
         uses = {name: free if use == HELD_OUT else use for name, use in uses.items()}
         if strange := sorted(name for name, use in uses.items() if name and not use):
-            flags = " ".join(f"{shlex.quote(name)}=USE" for name in strange[:4])
+            flags = " ".join(
+                f"{shlex.quote(name)}=USE" for name in list({name_key(name): name for name in strange}.values())[:4]
+            )
             raise UserError(
                 f"{examples[strange[0]]} has the split {strange[0]!r}, whose use is not known. Pass --splits {flags} "
                 f"with train, val, test or drop as USE. {otherwise}"

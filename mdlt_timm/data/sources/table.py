@@ -55,7 +55,7 @@ class Table:
 def text(cell: object) -> str:
     """A typed cell as text. A column of whole numbers with a gap in it is often stored as floats."""
     if isinstance(cell, str):
-        return cell.strip()
+        return cell.rstrip("\0").strip()
     if isinstance(cell, list):
         return SEVERAL.join(filter(None, map(text, cell)))
     if isinstance(cell, float) and (cell != cell or cell.is_integer()):
