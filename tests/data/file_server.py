@@ -1,4 +1,4 @@
-"""A loopback web server that answers GET and nothing else, and fails on request."""
+"""A loopback web server that answers GET and, unless told to, nothing else, and fails on request."""
 
 import threading
 from collections import Counter, defaultdict
@@ -13,10 +13,11 @@ class FileServer(ThreadingHTTPServer):
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), Handler)
         self.folder, self.url = folder, f"http://127.0.0.1:{self.server_port}"
-        # By file name, what the next requests get: a status, "drop", "hang up", "alter" or "stall".
+        # By file name, what the next requests get: a status, (status, headers), "drop", "hang up", "alter", "stall"
+        # or "silence".
         self.faults = defaultdict(list)
         self.requests = []  # (name, query, headers)
-        self.ranges = False
+        self.ranges = self.answers_head = False
         self.allows = lambda query, headers: True
         self.stalled, self.released = threading.Event(), threading.Event()
 
@@ -35,15 +36,35 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def do_HEAD(self):
+        file = self.server.folder / unquote(urlsplit(self.path).path).lstrip("/")
+        if not self.server.answers_head:
+            self.send_error(501)
+        elif not file.is_file():
+            self.send_error(404)
+        else:
+            self.send_bare(200, {"Content-Length": file.stat().st_size})
+
+    def send_bare(self, status, headers):
+        self.send_response(status)
+        for name, value in {"Content-Length": 0, **headers}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+
     def do_GET(self):
         server, url = self.server, urlsplit(self.path)
         name = unquote(url.path).lstrip("/")
         server.requests.append((name, url.query, self.headers))
         fault = server.faults[name].pop(0) if server.faults[name] else None
-        if fault == "hang up":
+        if fault == "silence":
+            server.stalled.set()
+            server.released.wait()
+        if fault in ("hang up", "silence"):
             self.close_connection = True
         elif isinstance(fault, int):
             self.send_error(fault)
+        elif isinstance(fault, tuple):
+            self.send_bare(*fault)
         elif not server.allows(url.query, self.headers):
             self.send_error(403)
         elif not (server.folder / name).is_file():

@@ -6,13 +6,16 @@ import logging
 import shutil
 import sys
 import threading
+import time
 import traceback
+from email.utils import formatdate
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from mdlt_timm.data.shards.reader import Shards
-from mdlt_timm.data.shards.streaming import transfer
+from mdlt_timm.data.shards.streaming import remote, retry, transfer
 from mdlt_timm.data.shards.streaming.address import parse, shown
 from mdlt_timm.errors import UserError
 from tests.data.counted_shards import content, counted_shards
@@ -107,15 +110,15 @@ def test_a_damaged_cached_copy_is_not_kept(server):
     assert_reads_everything(shards)
 
 
-@pytest.mark.parametrize("remote", [False, True])
+@pytest.mark.parametrize("streamed", [False, True])
 @pytest.mark.parametrize("name", ["../outside.tar", "a/../../outside.tar", "..\\outside.tar", "/outside.tar", ""])
-def test_names_that_leave_the_folder_are_refused(server, folder, name, remote):
+def test_names_that_leave_the_folder_are_refused(server, folder, name, streamed):
     shutil.copy(folder / "train-0.tar", folder.parent / "outside.tar")
     manifest = json.loads((folder / "manifest.json").read_text())
     manifest["shards"][0]["name"] = name
     (folder / "manifest.json").write_text(json.dumps(manifest))
     with pytest.raises(UserError, match="outside that folder"):
-        Shards(server.url if remote else folder)
+        Shards(server.url if streamed else folder)
 
 
 def test_a_hash_cannot_name_a_file_outside_the_cache(server, folder):
@@ -224,6 +227,11 @@ def test_s3_through_503s_and_dropped_connections(folder, tmp_path, monkeypatch):
         assert not faults
         shards = Shards("s3://KEY:SECRET/+@birds/v1", tmp_path / "another cache")
         assert shards.store.location == "s3://birds/v1"
+        shards.store.probe([])
+        client.delete_object(Bucket="birds", Key="v1/train-0.tar")
+        with pytest.raises(UserError, match=r"train-0\.tar from s3://birds/v1: not found"):
+            shards.store.probe([])
+        client.put_object(Bucket="birds", Key="v1/train-0.tar", Body=(folder / "train-0.tar").read_bytes())
         assert_reads_everything(shards)
         with pytest.raises(UserError, match=r"manifest\.json from s3://birds/v2: not found"):
             Shards("s3://KEY:SECRET/+@birds/v2")
@@ -237,3 +245,100 @@ def test_a_login_may_come_from_netrc(server, tmp_path, monkeypatch):
     server.allows = lambda _, headers: headers["Authorization"] == "Basic " + base64.b64encode(b"ada:SECRET").decode()
     transfer.filesystem.cache_clear()  # an earlier test's server may have had this port
     assert_reads_everything(Shards(server.url))
+
+
+@pytest.mark.parametrize("signed", ["n=attachment%3B+name%3D%27x%27&sig=a%2Fb", "s=%7e%2f%41~&t=a,b;c='d'(*)&u=[1]|%"])
+def test_a_redirect_to_a_signed_url_is_followed_byte_for_byte_and_without_the_login(server, folder, signed):
+    with serve(folder) as store:
+        store.allows = lambda query, headers: query == signed and "Authorization" not in headers
+        for path in folder.iterdir():
+            server.faults[path.name] = [(302, {"Location": f"{store.url}/{path.name}?{signed}"})]
+        assert_reads_everything(Shards(server.url.replace("//", "//ada:SECRET@")))
+    assert store.gets == server.gets
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """Those that retries would have made, on a clock that stands still."""
+    made, now = [], int(time.time())
+    monkeypatch.setattr(retry, "time", SimpleNamespace(sleep=made.append, time=lambda: now))
+    return made
+
+
+def test_a_server_is_left_alone_for_as_long_as_it_asks(server, pauses, capsys):
+    date = formatdate(retry.time.time() + 90, usegmt=True)
+    asked = [{"Retry-After": x} for x in ("7", date, "Mon, 01 Jan 2001 00:00:00 GMT", "soon", "-1")]
+    asked += [{"RateLimit": '"api";r=0;t=55'}, {"RateLimit": '"api";r=10;t=55'}]
+    server.faults["index.parquet"] = [(429, headers) for headers in asked] + [(503, {"Retry-After": "3"})]
+    Shards(server.url)
+    assert pauses == [7, 90, 0, 0, 0, 55, 0, 3]
+    assert "a pause of 90 s" in capsys.readouterr().err
+
+
+def test_a_pause_of_hours_is_not_waited_for(server, pauses):
+    server.faults["manifest.json"] = [(429, {"Retry-After": "7200"})]
+    with pytest.raises(UserError, match="again in 120 minutes"):
+        Shards(server.url)
+    assert pauses == []
+
+
+@pytest.mark.parametrize(
+    ("status", "said", "tries", "message"),
+    [
+        (401, "Anonymous caller does not have storage.objects.get access", 1, "access was refused"),
+        (401, "Request had invalid authentication credentials", 1, "Check the URL and the credentials"),
+        (403, "The caller does not have permission", 1, "access was refused"),
+        (503, "Backend error", 7, "HTTP 503"),
+    ],
+)
+def test_gcs_is_tried_again_only_where_that_may_help(monkeypatch, status, said, tries, message):
+    from gcsfs.retry import validate_response
+
+    calls = []
+
+    def cat_file(path):
+        calls.append(path)
+        validate_response(status, json.dumps({"error": {"code": status, "message": said}}), path)
+
+    monkeypatch.setattr(transfer, "filesystem", lambda *_: SimpleNamespace(cat_file=cat_file))
+    with pytest.raises(UserError, match=message):
+        Shards("gs://birds/v1")
+    assert len(calls) == tries
+
+
+def of_split(shards, split):
+    return [shard for shard in shards.manifest.shards if shard.split == split]
+
+
+@pytest.mark.parametrize(("split", "head"), [("test", False), ("test", True), ("val", True), ("train", True)])
+def test_a_missing_or_cut_shard_is_found_without_being_fetched(server, folder, split, head):
+    server.answers_head, shards = head, Shards(server.url)
+    read_last, shard = of_split(shards, "test"), of_split(shards, split)[-1]
+    shards.store.probe(read_last)
+    assert set(server.gets) == {"manifest.json", "index.parquet", *([] if head else [each.name for each in read_last])}
+    (folder / shard.name).write_bytes(b"cut")
+    with pytest.raises(UserError, match=f"{shard.name} .*cut short"):
+        shards.store.probe(read_last)
+    (folder / shard.name).unlink()
+    with pytest.raises(UserError, match=f"{shard.name} .*not found"):
+        shards.store.probe(read_last)
+
+
+def test_a_shard_that_is_cached_need_not_be_on_the_server(server, folder):
+    shards = Shards(server.url)
+    assert_reads_everything(shards)
+    (folder / of_split(shards, "test")[0].name).unlink()
+    before = server.gets
+    shards.store.probe(shards.manifest.shards)
+    assert server.gets == before
+
+
+@pytest.mark.parametrize("fault", [503, "silence"])
+def test_a_server_that_cannot_say_now_does_not_stop_a_run_from_starting(server, monkeypatch, fault):
+    monkeypatch.setattr(remote, "PROBE_SECONDS", 0.2)
+    shards = Shards(server.url)
+    (shard,) = of_split(shards, "test")
+    server.faults[shard.name] = [fault] * 7
+    shards.store.probe([shard])
+    server.faults.clear()
+    assert_reads_everything(shards)

@@ -2,10 +2,12 @@
 
 import hashlib
 import io
+import multiprocessing
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
+from multiprocessing.pool import ThreadPool
 from typing import Any, BinaryIO
 
 from mdlt_timm.data.shards.manifest import MANIFEST, Manifest, StoredFile
@@ -16,6 +18,9 @@ from mdlt_timm.data.shards.streaming.prefetcher import Prefetcher
 from mdlt_timm.errors import UserError
 from mdlt_timm.runtime.files import user_cache
 from mdlt_timm.runtime.progress import say
+
+PROBES = 8  # at a time
+PROBE_SECONDS = 5  # without any answer, after which the rest are left to be found when they are read
 
 
 class CachedFile(io.FileIO):
@@ -47,7 +52,7 @@ class RemoteStore:
         return self.stored
 
     def check(self, files: Iterable[StoredFile]) -> None:
-        """Sizes are not asked for: that takes a request a shard, and a plain server may not answer it."""
+        """The server is not asked: that takes a request a shard, which is left to `probe`."""
         self.files = list(files)
         for file in self.files:
             if not SHA256.fullmatch(file.sha256):  # it becomes a file name
@@ -55,6 +60,19 @@ class RemoteStore:
         self.cache = Cache(self.folder, Manifest.model_validate_json(self.stored), self.bound)
         if self.bound is not None and self.bound < self.cache.need:
             say(f"The shard cache may grow to {self.cache.need / 1e9:.3g} GB: training on this data needs that much.")
+
+    def probe(self, read_last: Iterable[StoredFile]) -> None:
+        last = {file.name for file in read_last}
+        absent = sorted((file for file in self.files if not self.cache.holds(file)), key=lambda f: f.name not in last)
+
+        def ask(file: StoredFile) -> None:
+            transfer.probe(self.address, file.name, file.bytes, insist=file.name in last)
+
+        # Unlike an executor's, these threads are not waited for: a silent server holds up neither the run nor a stop.
+        with ThreadPool(PROBES) as pool, suppress(multiprocessing.TimeoutError):
+            answers = pool.imap_unordered(ask, absent)
+            for _ in absent:
+                answers.next(PROBE_SECONDS)
 
     def open(self, file: StoredFile) -> BinaryIO:
         while True:

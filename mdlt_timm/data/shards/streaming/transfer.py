@@ -2,26 +2,25 @@
 
 import functools
 import os
-import ssl
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from netrc import NetrcParseError
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
 import fsspec
 import httpx2
 
 from mdlt_timm.data.shards.streaming.address import Address
+from mdlt_timm.data.shards.streaming.retry import lasting_cause, retried, status_of, when_to_return
 from mdlt_timm.errors import UserError
-
-Result = TypeVar("Result")
 
 # Seconds before each retry. A mistyped URL should fail at once; a run that is hours old should sit out an outage.
 BRIEF = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
 PATIENT = (*BRIEF, 6, 12, 25, 30, 30, 30, 30)
 DAMAGED_TRIES = 3
+BUSY = (429, 503)
+CUT = "it is cut short or altered. Upload it again"
 EXTRAS = {"s3": "s3", "gs": "gcs"}
 
 
@@ -69,48 +68,6 @@ def filesystem(address: Address, pid: int) -> Any:
         raise UserError(f"{address.scheme}:// needs one more package: pip install 'mdlt-timm[{extra}]'") from None
 
 
-def retried(
-    attempt: Callable[[], Result],
-    waits: Sequence[float],
-    is_transient: Callable[[Exception], bool],
-    progress: Callable[[], int] = lambda: 0,
-) -> Result:
-    """The waits start afresh whenever `progress` has grown, so that a line that keeps breaking still gets there."""
-    left, furthest = list(waits), progress()
-    while True:
-        try:
-            return attempt()
-        except Exception as error:
-            if progress() > furthest:
-                left, furthest = list(waits), progress()
-            if not (left and is_transient(error)):
-                raise
-        time.sleep(left.pop(0))
-
-
-def status_of(error: Exception) -> int | None:
-    return getattr(error, "status", None) or getattr(getattr(error, "response", None), "status_code", None)
-
-
-def lasting_cause(error: Exception) -> str | None:
-    """With its mend; None if another try may succeed. Libraries quote whole URLs, so their text is left out."""
-    status = status_of(error)
-    root: BaseException = error
-    while not isinstance(root, ssl.CertificateError) and (earlier := root.__cause__ or root.__context__):
-        root = earlier
-    if isinstance(error, FileNotFoundError) or status == 404:
-        return "not found. Check the URL and, for private data, the credentials"
-    if isinstance(error, PermissionError) or status in (401, 403):
-        return "access was refused. Check the credentials, and that they have not expired"
-    if type(error).__name__ == "NoCredentialsError":
-        return "no AWS credentials. Set them, or set FSSPEC_S3_ANON=true for a public bucket"
-    if isinstance(root, ssl.CertificateError):
-        return "the server's certificate is not trusted. Point SSL_CERT_FILE at its authority's"
-    if isinstance(error, httpx2.InvalidURL) or (status and 400 <= status < 500 and status not in (408, 429)):
-        return f"the request is not valid ({status or 'bad URL'}). Check the URL"
-    return None
-
-
 def fetch(
     address: Address, name: str, waits: Sequence[float], is_whole: Callable[[bytes], bool] = lambda _: True
 ) -> bytes:
@@ -120,8 +77,7 @@ def fetch(
     def attempt() -> bytes:
         nonlocal damaged
         if isinstance(source, httpx2.Client):
-            url = f"{address.location}/{quote(name)}?{address.query}".removesuffix("?")
-            content = source.get(url).raise_for_status().content
+            content = source.get(_url(address, name)).raise_for_status().content
         else:
             content = source.cat_file(f"{address.location}/{name}")
         if not is_whole(content):
@@ -132,10 +88,52 @@ def fetch(
     try:
         return retried(attempt, waits, lambda error: damaged < DAMAGED_TRIES and not lasting_cause(error))
     except Damaged:
-        cause = "it is cut short or altered. Upload it again"
+        cause = CUT
     except Exception as error:  # the four back ends share no base class
         fault = f"HTTP {status}" if (status := status_of(error)) else type(error).__name__
-        again = f"it keeps failing ({fault}). Check the URL and the network, then run the same command again"
-        cause = lasting_cause(error) or again
+        advice = when_to_return(error) or "Check the URL and the network, then run the same command again"
+        cause = lasting_cause(error) or f"it keeps failing ({fault}). {advice}"
     # Raised out here so that the library's error, with its URL, is not chained to it.
-    raise UserError(f"cannot fetch {name} from {address.location}: {cause}.")
+    raise _refusal(address, name, cause)
+
+
+def probe(address: Address, name: str, size: int, *, insist: bool) -> None:
+    """Refuse a file that is certainly missing, forbidden or of another size, without fetching it.
+
+    A server, or a signature, may allow only GET. To `insist` is to begin a download there, and to break it off.
+    """
+    source = filesystem(address, os.getpid())
+
+    def found_size() -> int:
+        if not isinstance(source, httpx2.Client):
+            return source.size(f"{address.location}/{name}")
+        url, plain = _url(address, name), {"Accept-Encoding": "identity"}
+        head = source.head(url, headers=plain)
+        if head.status_code in BUSY:
+            head.raise_for_status()
+        confirmed = head.is_success and _length(head, size) == size
+        unanswered = not head.is_success and head.status_code != 404
+        if confirmed or (unanswered and not insist):
+            return size
+        with source.stream("GET", url, headers=plain) as response:  # some servers' HEAD is wrong, so GET decides
+            return _length(response.raise_for_status(), size)
+
+    try:
+        cause = None if retried(found_size, BRIEF, lambda error: not lasting_cause(error)) == size else CUT
+    except Exception as error:
+        cause = lasting_cause(error)  # any other fault may have passed by the time that the file is read
+    if cause:
+        raise _refusal(address, name, cause)
+
+
+def _length(response: httpx2.Response, unstated: int) -> int:
+    headers = response.headers
+    return unstated if "Content-Encoding" in headers else int(headers.get("Content-Length", unstated))
+
+
+def _url(address: Address, name: str) -> str:
+    return f"{address.location}/{quote(name)}?{address.query}".removesuffix("?")
+
+
+def _refusal(address: Address, name: str, cause: str) -> UserError:
+    return UserError(f"cannot fetch {name} from {address.location}: {cause}.")
