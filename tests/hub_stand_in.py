@@ -28,6 +28,7 @@ class Repo:
     private: bool
     files: dict[str, bytes] = field(default_factory=dict)
     messages: list[str] = field(default_factory=list)
+    commits: list[list[str]] = field(default_factory=list)  # the paths that each changed
 
     @property
     def sha(self):
@@ -50,6 +51,9 @@ class Hub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos: dict[tuple[str, str], Repo] = {}  # by ("model" or "dataset", "user/repo")
         self.blobs: dict[str, bytes] = {}
+        # By a part of the path, what the next requests get: the arguments of `reply`, None for the usual answer, or
+        # "lost" for the usual work and a 504.
+        self.faults: dict[str, list] = {}
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -57,6 +61,7 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def reply(self, body=b"", status=200, headers=()):
+        body, status = (b"<html>", 504) if self.fault == "lost" else (body, status)
         content = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
         for name, value in {"Content-Length": len(content), **dict(headers)}.items():
@@ -73,6 +78,9 @@ class Handler(BaseHTTPRequestHandler):
         self.query = parse_qs(url.query)
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.token = self.headers.get("Authorization", "").removeprefix("Bearer ")
+        self.fault = next((left.pop(0) for part, left in self.server.faults.items() if part in url.path and left), None)
+        if isinstance(self.fault, tuple):
+            return self.reply(*self.fault)
         for pattern, action, writes in ROUTES:
             if match := re.fullmatch(pattern, unquote(url.path)):
                 found = match.groupdict()
@@ -145,7 +153,11 @@ class Handler(BaseHTTPRequestHandler):
         return self.reply()
 
     def commit(self, name):
-        for line in map(json.loads, self.body.splitlines()):
+        lines = [json.loads(line) for line in self.body.splitlines()]
+        if any(line["key"] == "deletedFile" and line["value"]["path"] not in self.repo.files for line in lines):
+            return self.refuse(404, "EntryNotFound")
+        self.repo.commits.append([line["value"]["path"] for line in lines[1:]])
+        for line in lines:
             value = line["value"]
             match line["key"]:
                 case "header":
@@ -156,7 +168,7 @@ class Handler(BaseHTTPRequestHandler):
                     self.repo.files[value["path"]] = self.server.blobs[value["oid"]]
                 case "deletedFile":
                     del self.repo.files[value["path"]]
-        self.reply({"commitUrl": f"{self.server.url}/{name}/commit/{self.repo.sha}", "commitOid": self.repo.sha})
+        return self.reply({"commitUrl": f"{self.server.url}/{name}/commit/{self.repo.sha}", "commitOid": self.repo.sha})
 
     def resolve(self, name, path):
         headers = {"X-Repo-Commit": self.repo.sha}
@@ -192,6 +204,8 @@ ROUTES = [  # path, action, whether it needs the right to write to the repositor
 def hub(monkeypatch, tmp_path):
     from huggingface_hub import HfFileSystem, constants
 
+    from mdlt_timm.data.shards.streaming import transfer
+
     server, home = Hub(), tmp_path / "hf-home"
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     environment = {"HF_ENDPOINT": server.url, "HF_HOME": home, "HF_TOKEN": TOKEN, "HF_HUB_OFFLINE": 0}
@@ -208,6 +222,8 @@ def hub(monkeypatch, tmp_path):
         "HF_HUB_DISABLE_TELEMETRY": True,
     }.items():
         monkeypatch.setattr(constants, name, value)
+    for name in ("BRIEF", "PATIENT"):
+        monkeypatch.setattr(transfer, name, [0] * len(getattr(transfer, name)))
     monkeypatch.setattr("huggingface_hub.hf_api.api.endpoint", server.url)
     HfFileSystem.clear_instance_cache()
     yield server

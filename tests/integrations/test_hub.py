@@ -1,6 +1,10 @@
+import hashlib
+from types import SimpleNamespace
+
 import pytest
 from huggingface_hub import hf_hub_download
 
+from mdlt_timm.data.shards.streaming import retry
 from mdlt_timm.errors import UserError
 from mdlt_timm.integrations.hub.repo import HubRepo
 from tests.hub_stand_in import READ_TOKEN, Repo
@@ -66,3 +70,63 @@ def test_an_unreachable_hub_is_one_message(hub):
     hub.server_close()
     with pytest.raises(UserError, match="cannot reach the Hub"):
         HubRepo("ada/m", "model", public=False)
+
+
+FILES = {"README.md": b"# Card", "model.safetensors": b"weights"}
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """Those that retries would have made. The client's own are skipped too."""
+    made = []
+    monkeypatch.setattr(retry, "time", SimpleNamespace(sleep=made.append))
+    monkeypatch.setattr("huggingface_hub.utils._http.time", SimpleNamespace(sleep=lambda _: None))
+    return made
+
+
+@pytest.mark.parametrize("fault", [({"error": "slow down"}, 429), (b"<html>", 503)])
+def test_every_request_is_tried_again(hub, pauses, fault):
+    steps = ("whoami", "create", "auth-check", "tree", "validate-yaml", "preupload", "objects/batch", "commit")
+    hub.faults = {step: [fault] * 2 for step in steps} | {"/lfs/": [None, fault]}
+    HubRepo("ada/m", "model", public=False).upload(FILES, "Add")
+    assert hub.repos["model", "ada/m"].files == FILES
+    assert not any(hub.faults.values())
+
+
+def test_the_hubs_rate_limit_is_sat_out_unless_it_is_long(hub, pauses):
+    repo = HubRepo("ada/m", "model", public=False)
+    hub.faults["commit"] = [({}, 429, {"RateLimit": '"api";r=0;t=55'}), ({}, 429, {"Retry-After": 3600})]
+    with pytest.raises(UserError, match="again in 60 minutes"):
+        repo.upload(FILES, "Add")
+    assert pauses == [55]
+
+
+def test_a_commit_whose_answer_was_lost_does_not_delete_twice(hub):
+    hub.repos["model", "ada/m"] = Repo(private=True, files={"old.json": b"{}"})
+    hub.faults["commit"] = ["lost"]
+    HubRepo("ada/m", "model", public=False).upload(FILES, "Add", delete=["old.json"])
+    assert hub.repos["model", "ada/m"].files == FILES
+
+
+FULL = "Private repository storage limit reached"
+TOO_LARGE = {"objects": [{"oid": "0", "size": 1, "error": {"code": 422, "message": "too large"}}]}
+
+
+@pytest.mark.parametrize(
+    ("step", "answer", "message"),
+    [
+        ("validate-yaml", ({"errors": [{"message": "unknown\nlicence"}]}, 400), r"card \(400 unknown licence\)"),
+        ("objects/batch", ({"error": FULL}, 403), f"{FULL}.*Free or buy storage"),
+        ("create", ({"error": FULL}, 403), f"{FULL}.*Free or buy storage"),
+        ("commit", ({"error": "the account is locked"}, 403), "the account is locked"),
+        ("objects/batch", (TOO_LARGE, 200), "too large"),
+        ("/lfs/" + hashlib.sha256(b"weights").hexdigest(), ({"error": "expired"}, 403), "403 expired"),
+        ("commit", (b"<html>", 503, {"Content-Type": "text/html"}), r"\(503\).*again later"),
+    ],
+)
+def test_a_refusal_is_one_line_with_the_hubs_reason(hub, step, answer, message):
+    hub.faults[step] = [answer] * 99
+    with pytest.raises(UserError, match=message) as raised:
+        HubRepo("ada/m", "model", public=False).upload(FILES, "Add")
+    assert "token" not in str(raised.value) and "\n" not in str(raised.value)
+    assert (len(hub.faults[step]) == 98) == (answer[1] != 503)

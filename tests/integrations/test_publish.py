@@ -78,3 +78,36 @@ def test_an_altered_shard_does_not_go_up(hub, mdlt, tmp_path):
     status, _, err = mdlt("publish", shard.parent, "ada/d")
     assert status == 1 and "train-0.tar is damaged" in err
     assert not hub.blobs
+
+
+def test_many_shards_take_several_commits_and_a_broken_upload_is_finished(hub, mdlt, tmp_path):
+    folder = counted_shards(tmp_path / "shards", [[110]], per_shard=1)
+    hub.faults["commit"] = [None, ({"error": "no"}, 400)]
+    assert mdlt("publish", folder, "ada/d")[0] == 1
+    repo = hub.repos["dataset", "ada/d"]
+    assert "train-0.tar" in repo.files and "manifest.json" not in repo.files
+    assert len(hub.blobs) == 111  # all content was there before the first commit
+
+    assert mdlt("publish", folder, "ada/d")[0] == 0
+    assert repo.files.keys() == {"README.md", *(path.name for path in folder.iterdir())}
+    assert all(repo.files[path.name] == path.read_bytes() for path in folder.glob("*.tar"))
+
+    assert mdlt("publish", counted_shards(tmp_path / "small", [[5]]), "ada/d")[0] == 0
+    assert repo.files.keys() == {"README.md", "manifest.json", "index.parquet", "train-0.tar"}
+    assert max(map(len, repo.commits)) < 100
+
+
+def test_more_shards_than_the_hub_takes_are_refused_at_once(hub, mdlt, tmp_path, monkeypatch):
+    monkeypatch.setattr("mdlt_timm.integrations.hub.dataset.MOST_SHARDS", 3)
+    status, _, err = mdlt("publish", counted_shards(tmp_path / "shards", [[4]], per_shard=1), "ada/d")
+    assert status == 1 and "--shard-size" in err
+    assert not hub.repos
+
+
+def test_a_shard_that_the_hub_lacks_is_found_without_a_download(hub, mdlt, tmp_path):
+    mdlt("publish", counted_shards(tmp_path / "shards", [[5]], held=1), "ada/d")
+    Shards("hf://datasets/ada/d", tmp_path / "cache").store.probe([])
+    del hub.repos["dataset", "ada/d"].files["test-2.tar"]
+    transfer.filesystem.cache_clear()
+    with pytest.raises(UserError, match=r"test-2\.tar.*not found"):
+        Shards("hf://datasets/ada/d", tmp_path / "cache").store.probe([])

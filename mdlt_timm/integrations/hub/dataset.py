@@ -10,13 +10,14 @@ from mdlt_timm.data.shards.manifest import MANIFEST, SPLITS
 from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.data.shards.streaming.address import is_url
 from mdlt_timm.errors import UserError, listing
-from mdlt_timm.integrations.hub.repo import HubRepo
+from mdlt_timm.integrations.hub.repo import UNFINISHED, HubRepo
 from mdlt_timm.reporting.escaping import markdown_text
 from mdlt_timm.reporting.text_tables import markdown_table
 from mdlt_timm.runtime.files import sha256
 from mdlt_timm.runtime.progress import Progress
 
 CARD = "README.md"
+MOST_SHARDS = 9_990  # the Hub takes 10,000 files in a folder
 
 
 def publish(location: str, name: str, *, public: bool) -> HubRepo:
@@ -25,12 +26,18 @@ def publish(location: str, name: str, *, public: bool) -> HubRepo:
         raise UserError("`publish` uploads a local folder of shards. Copy them to one first.")
     shards = Shards(location)
     folder, manifest = Path(shards.store.location), shards.manifest
+    if len(manifest.shards) > MOST_SHARDS:
+        raise UserError(
+            f"the Hub takes {MOST_SHARDS:,} shards, and these are {len(manifest.shards):,}. "
+            "Prepare the data again with a larger --shard-size."
+        )
     repo = HubRepo(name, "dataset", public=public)
     there = set(repo.files())
-    if MANIFEST not in there and (others := sorted(there - {".gitattributes"})):
+    if not there & {MANIFEST, UNFINISHED} and (others := sorted(there - {".gitattributes"})):
         raise UserError(f"{name} already holds {listing(others)}, which are not shards. Choose another name.")
 
-    files: dict[str, Path | bytes] = {}
+    # The card comes first, as the Hub may refuse it. The manifest comes last, as it vouches for the rest.
+    files: dict[str, Path | bytes] = {CARD: card(shards, name).encode()}
     with Progress("checking shards", len(manifest.shards) + 1, "files") as progress:
         for file in (manifest.index, *manifest.shards):
             if sha256(folder / file.name) != file.sha256:
@@ -41,7 +48,6 @@ def publish(location: str, name: str, *, public: bool) -> HubRepo:
         files[INFO] = folder / INFO
     # The notes name files that were left out, and may quote local paths in the reasons.
     files[MANIFEST] = manifest.model_dump_json(indent=1, exclude={"notes"}).encode()
-    files[CARD] = card(shards, name).encode()
     stale = sorted(path for path in there - files.keys() if re.fullmatch(r"(train|val|test)-\d+\.tar", path))
     repo.upload(files, "Upload shards", delete=stale)
     return repo
