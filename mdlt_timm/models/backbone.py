@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import timm
 import torch
@@ -19,6 +19,10 @@ from mdlt_timm.config.resolve import ResolvedModel
 from mdlt_timm.config.schema import LoRA
 from mdlt_timm.errors import UserError, unknown
 from mdlt_timm.models import digits_cnn  # noqa: F401  (registers itself)
+from mdlt_timm.models.classifier import Classifier
+
+if TYPE_CHECKING:
+    from mdlt_timm.models.lora import Adapters
 
 
 @contextmanager
@@ -63,15 +67,11 @@ class Backbone(nn.Module):
         super().__init__()
         self.model, self.image_size, self.frozen_statistics = model, image_size, frozen_statistics
         self.mean, self.deviation = (tuple(model.pretrained_cfg[key]) for key in ("mean", "std"))
-        found = model.get_classifier()
-        found = found if isinstance(found, tuple) else (found,)  # distilled models average two
-        self._classifiers = {name: module for name, module in model.named_modules() if module in found}
-        for name in self._classifiers:
-            model.set_submodule(name, nn.Identity())
-        self.piece: int | None = None  # the most images whose activations are held at once
-        self._lora: list[Any] = []  # in lists, so as not to be submodules
-        self._compiled: list[Any] = []
         self.noise = torch.rand(2, 3, image_size, image_size, generator=torch.Generator().manual_seed(0))
+        self._classifier = Classifier(model.eval(), self.noise[0])
+        self.piece: int | None = None  # the most images whose activations are held at once
+        self.adapters: Adapters | None = None
+        self._compiled: list[Any] = []  # in a list, so as not to be a submodule
         with torch.no_grad():
             self.width: int = self.eval()(self.noise).shape[1]
 
@@ -137,55 +137,43 @@ class Backbone(nn.Module):
 
     def freeze_unused(self) -> None:
         """DDP waits for a gradient of every parameter that asks for one."""
-        parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        for parameter in self._unused([parameter for parameter in self.parameters() if parameter.requires_grad]):
+            parameter.requires_grad_(False)
+        if self.adapters:
+            self.adapters.check(self._unused)
+
+    def _unused(self, parameters: list[nn.Parameter]) -> list[nn.Parameter]:
         gradients = torch.autograd.grad(self.eval()(self.noise).sum(), parameters, allow_unused=True)
-        for parameter, gradient in zip(parameters, gradients, strict=True):
-            parameter.requires_grad_(gradient is not None)
+        return [parameter for parameter, gradient in zip(parameters, gradients, strict=True) if gradient is None]
+
+    @torch.no_grad()
+    def continue_from(self, saved: dict[str, Tensor]) -> None:
+        """Before `freeze_unused`: train the same parameters as the run that `saved` this state dict."""
+        if self.adapters:
+            weights = {name.removeprefix("model."): tensor for name, tensor in saved.items()}
+            self.adapters.continue_from(weights, lambda: self.eval()(self.noise))
 
     def checkpoint_activations(self) -> None:
         with blamed_on(self.model.pretrained_cfg["architecture"], "Leave out --activation-checkpointing."):
             self.model.set_grad_checkpointing(True)
 
-    @torch.no_grad()
     def own_head(self) -> dict[str, Tensor]:
-        """The classifier that was taken out, folded: read off what it does to zero and to each unit vector."""
-        points = torch.cat([torch.zeros(1, self.width), torch.eye(self.width)]).double()
-        outputs = []
-        for classifier in copy.deepcopy(self._classifiers).values():
-            convolution = any(isinstance(layer, nn.Conv2d) for layer in classifier.modules())
-            outputs.append(classifier.eval().double()(points[..., None, None] if convolution else points).flatten(1))
-        logits = torch.stack(outputs).mean(0)
-        return {"weight": (logits[1:] - logits[0]).T.float().contiguous(), "bias": logits[0].float()}
+        """The classifier that was taken out, folded."""
+        return self._classifier.folded(self.width)
 
     def _add_lora(self, settings: LoRA) -> None:
-        from peft import LoraConfig, LoraModel
+        from mdlt_timm.models.lora import Adapters  # peft takes seconds to import
 
-        layers = dict(self.model.named_modules())
-        targets = [name for name, layer in layers.items() if type(layer) is nn.Linear]
-        targets = targets or [name for name, layer in layers.items() if type(layer) is nn.Conv2d and layer.groups == 1]
-        if not targets:
-            raise UserError("this model has no plain linear or convolution layer for LoRA. Remove model.lora.")
-        adapters = LoraConfig(r=settings.rank, lora_alpha=settings.alpha, target_modules=targets)
-        self._lora.append(LoraModel(self.model, adapters, "default"))  # changes self.model in place
+        self.adapters = Adapters(self.model, settings)
 
     @torch.no_grad()
     def plain(self, weight: Tensor, bias: Tensor) -> Any:
         """A copy as a plain timm model on the CPU, with LoRA merged and logits = weight·features + bias."""
-        model = copy.deepcopy(self._lora[0]).merge_and_unload() if self._lora else copy.deepcopy(self.model)
+        model = self.adapters.merged() if self.adapters else copy.deepcopy(self.model)
         model = model.cpu().to(memory_format=torch.contiguous_format).eval()
         weight, bias = weight.cpu(), bias.cpu()
         expected = model(self.noise).flatten(1) @ weight.T + bias
-        for name, classifier in copy.deepcopy(self._classifiers).items():
-            for layer in classifier.eval().modules():
-                if isinstance(layer, _BatchNorm):  # LeViT's classifier starts with one
-                    layer.reset_parameters()
-                    assert layer.running_var is not None
-                    layer.running_var.fill_(1 - layer.eps)
-                elif isinstance(layer, nn.Linear | nn.Conv2d) and layer.weight.numel() == weight.numel():
-                    layer.weight.copy_(weight.view_as(layer.weight))
-                    if layer.bias is not None:
-                        layer.bias.copy_(bias)
-            model.set_submodule(name, classifier)
+        self._classifier.put_back(model, weight, bias)
         logits = model(self.noise)
         if logits.shape != expected.shape or (logits - expected).abs().max() > 1e-3 * (1 + expected.abs().max()):
             raise UserError("this model's classifier is not one linear map, so it could not be exported. Use another.")
