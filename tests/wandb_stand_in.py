@@ -22,6 +22,7 @@ class Server(ThreadingHTTPServer):
         self.runs = defaultdict(lambda: {"history": [], "summary": {}, "config": {}, "state": "running"})
         self.files = {}
         self.refusing = False
+        self.deleted = set()  # ids that are never taken again
 
 
 def connection(nodes):
@@ -37,9 +38,11 @@ class Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         body = gzip.decompress(body) if self.headers.get("Content-Encoding") == "gzip" else body
         self.server.requests.append((self.path, body))
-        answer = {}
+        answer, status = {}, 200
         if self.server.refusing:
-            answer = {"errors": [{"message": "user is not logged in"}]}
+            answer, status = {"errors": [{"message": "user is not logged in"}]}, 401
+        elif b"UpsertBucket" in body and any(name.encode() in body for name in self.server.deleted):
+            answer, status = {"errors": [{"message": "the run was previously created and deleted"}]}, 410
         elif self.path == "/graphql":
             asked = json.loads(body)
             operation = re.search(r"(?:query|mutation)\s+(\w+)", asked["query"])[1]
@@ -49,7 +52,7 @@ class Handler(BaseHTTPRequestHandler):
         elif self.command == "PUT":
             self.server.files[self.path] = body
         content = json.dumps(answer).encode()
-        self.send_response(401 if self.server.refusing else 200)
+        self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()

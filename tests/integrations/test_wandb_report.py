@@ -1,8 +1,10 @@
 import json
 import re
+import shutil
 
 import pytest
 
+from mdlt_timm.integrations.wandb.mirror import run_id
 from mdlt_timm.runs.folder import RunFolder
 from tests import tiny
 from tests.wandb_stand_in import serving  # noqa: F401
@@ -53,7 +55,7 @@ def test_a_report_is_saved_with_its_runs_and_then_updated(report, wandb_server, 
         losses = [record["train"]["loss"] for record in folder.metrics() if "train" in record]
         assert [row["train/loss"] for row in sent["history"] if "train/loss" in row] == losses  # so sent only once
     plotted = {key for keys in found(spec, "metrics") for key in keys if key.startswith(("train/", "val/"))}
-    assert "train/boda" in plotted
+    assert {"train/boda", "val/balanced", "val/macro_f1"} <= plotted
     assert plotted <= {key for row in by_name["boda"]["history"] for key in row}
     assert not boda.wandb.exists()
 
@@ -77,3 +79,13 @@ def test_a_bad_or_missing_key_is_one_message(report, wandb_server, tiny_run, mon
     assert "did not save the Report" in report(tiny_run)
     monkeypatch.delenv("WANDB_API_KEY")
     assert "wandb login" in report(tiny_run)
+
+
+def test_a_run_that_was_deleted_there_is_named_and_holds_up_no_other(mdlt, wandb_server, tiny_run, tmp_path):
+    other = RunFolder(shutil.copytree(tiny_run, tmp_path / "other"))
+    other.config_file.write_text(other.config_file.read_text().replace("seed: 0", "seed: 1"))
+    other.results_file.write_text(json.dumps({**other.results(), "seed": 1}))
+    wandb_server.deleted.add(run_id(RunFolder(tiny_run)))
+    status, _, error = mdlt("report", tiny_run, other.path, "--out", tmp_path / "report", "--wandb", "ada/tails")
+    assert status == 0 and f"{tiny_run} could not be sent" in error
+    assert {name: run["state"] for name, run in wandb_server.runs.items()} == {run_id(other): "finished"}

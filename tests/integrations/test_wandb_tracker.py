@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 
+import numpy as np
 import psutil
 import pytest
 from accelerate import Accelerator
@@ -9,6 +10,7 @@ from PIL import Image
 
 from mdlt_timm.config.schema import Runtime
 from mdlt_timm.errors import UserError
+from mdlt_timm.integrations.wandb import tables
 from mdlt_timm.integrations.wandb.tracker import Tracker, check_tracking
 from mdlt_timm.runs.folder import RunFolder
 from mdlt_timm.training.logger import Logger
@@ -48,6 +50,11 @@ def expected(records, split, key):
     return [(record["run_step"], record[split][key]) for record in records if key in record.get(split, {})]
 
 
+def logged_rows(folder, name):
+    table = json.loads(next(folder.wandb.rglob(f"{name}_*.table.json")).read_text())
+    return [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
+
+
 def services():
     return [child for child in psutil.Process().children(recursive=True) if "wandb" in child.name()]
 
@@ -62,12 +69,14 @@ def test_a_run_leaves_its_real_numbers_in_an_offline_record(tiny_shards, tmp_pat
     (run,), records = launches(folder), folder.metrics()
     for term in ("loss", "boda", "coral"):
         assert curve(run["history"], f"train/{term}") == expected(records, "train", term) != []
-    for group in ("mean", "worst", "few", "zero"):
+    for group in ("mean", "worst", "few", "zero", "balanced", "macro_f1"):
         assert curve(run["history"], f"val/{group}") == expected(records, "val", group) != []
         assert run["summary"][f"test/{group}"] == results["test"][group]
     speeds = [json.loads(line)["images_per_second"] for line in folder.throughput_file.read_text().splitlines()]
     assert [speed for _, speed in curve(run["history"], "images_per_second")] == speeds
     assert run["summary"]["test_domain/dusk"] == results["test"]["domains"]["dusk"]
+    assert run["summary"]["test_baseline/balanced"] == results["test"]["baseline"]["balanced"]
+    assert not [key for row in (run["summary"], *run["history"]) for key in row if "yellow" in key]
     assert run["config"]["stages"] == folder.config()["stages"]
     assert str(tiny_shards) not in json.dumps(run["config"])
     assert (run["axes"], run["exit"]) == ({"run_step"}, 0)
@@ -86,13 +95,32 @@ def test_the_summary_has_the_pairs_and_the_figures(folder):
     Image.new("RGB", (8, 8), "red").save(folder.analysis / "confusion.png")
     launch(folder, [], [])
 
-    table = json.loads(next(folder.wandb.rglob("pairs_*.table.json")).read_text())
-    rows = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
+    assert {row.pop("class"): row for row in logged_rows(folder, "classes")} == folder.results()["test"]["classes"]
+    rows = logged_rows(folder, "pairs")
     counts = {(d, c): n for d, row in tiny.TRAIN.items() for c, n in zip(tiny.CLASSES, row, strict=True)}
     assert {(row["domain"], row["class"]): row["train"] for row in rows} == counts
     mean = sum(row["accuracy"] for row in rows) / len(rows)  # every pair has as many test images
     assert mean == pytest.approx(folder.results()["test"]["mean"])
     assert Image.open(next(folder.wandb.rglob("confusion_*.png"))).getpixel((0, 0)) == (255, 0, 0)
+
+
+def test_a_long_table_keeps_the_pairs_with_the_most_test_images_and_says_so(folder, capsys):
+    import wandb
+
+    random, results = np.random.default_rng(0), folder.results()
+    train, test = (random.integers(1, 50, (2, 60, 400)) * (random.random((2, 60, 400)) < 0.3)).tolist()
+    results["data"] |= {"domains": [f"d{n}" for n in range(60)], "classes": [f"c{n}" for n in range(400)]}
+    results["pairs"] = {"train": train, "test": test, "correct": (np.array(test) // 2).tolist()}
+    folder.results_file.write_text(json.dumps(results))
+    launch(folder, [], [])
+
+    pairs = {(f"d{d}", f"c{c}"): (test[d][c], train[d][c]) for d, c in np.ndindex(60, 400) if test[d][c] + train[d][c]}
+    shown = {(row["domain"], row["class"]): (row["test"], row["train"]) for row in logged_rows(folder, "pairs")}
+    assert len(pairs) > len(shown) == tables.MOST_ROWS == wandb.Table.MAX_ROWS
+    assert shown.items() <= pairs.items()
+    assert min(shown.values()) >= max(counts for pair, counts in pairs.items() if pair not in shown)
+    assert f"The other {len(pairs) - len(shown):,} are in" in capsys.readouterr().err
+    assert launches(folder)[0]["summary"]["rows_left_out/pairs"] == len(pairs) - len(shown)
 
 
 def test_a_run_that_continues_elsewhere_continues_its_curves(folder, tmp_path):

@@ -10,9 +10,11 @@ from typing import Any
 
 from mdlt_timm.config.recipes import flatten
 from mdlt_timm.errors import UserError
+from mdlt_timm.integrations.wandb import tables
 from mdlt_timm.reporting.portable import portable_config
 from mdlt_timm.runs.folder import RunFolder
 from mdlt_timm.runtime.files import write_json
+from mdlt_timm.runtime.progress import say
 
 STEP = "run_step"  # W&B drops what is logged to an earlier step of its own, as a run that continues would
 START_SECONDS, FINISH_SECONDS = 30, 20
@@ -107,16 +109,20 @@ def row(record: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
+def _numbers(prefix: str, values: dict[str, Any]) -> dict[str, float]:
+    return {f"{prefix}/{key}": value for key, value in values.items() if isinstance(value, int | float)}
+
+
 def _accuracies(prefix: str, metrics: dict[str, Any]) -> dict[str, float]:
-    groups = {f"{prefix}/{key}": value for key, value in metrics.items() if isinstance(value, int | float)}
-    return groups | {f"{prefix}_domain/{name}": value for name, value in metrics["domains"].items()}
+    """The classes get no keys, as they may be thousands: they go into a table."""
+    return _numbers(prefix, metrics) | {f"{prefix}_domain/{name}": value for name, value in metrics["domains"].items()}
 
 
 def begin(run: Any, folder: RunFolder, *, known: bool) -> None:
     """A W&B run that is not `known` from an earlier launch first gets the curves that the folder already holds."""
     run.define_metric("*", step_metric=STEP)
     files = [] if known else [file for file in (folder.metrics_file, folder.throughput_file) if file.is_file()]
-    records = [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
+    records = [json.loads(line) for file in files for line in file.read_bytes().split(b"\n")[:-1]]  # whole lines
     for record in sorted(records, key=lambda record: record[STEP]):
         run.log(row(record))
 
@@ -124,8 +130,10 @@ def begin(run: Any, folder: RunFolder, *, known: bool) -> None:
 def summary(results: dict[str, Any]) -> dict[str, float]:
     values = _accuracies("test", results["test"]) | _accuracies("selected_val", results["val"])
     values |= {f"stage/{stage['name']}": stage["test"]["mean"] for stage in results["stages"]}
-    analyses = flatten(results.get("analysis", {}), "analysis.")
-    return values | {key.replace(".", "/"): value for key, value in analyses.items() if isinstance(value, int | float)}
+    for key in ("baseline", "overlap"):
+        values |= _numbers(f"test_{key}", results["test"].get(key) or {})
+    analyses = {key.replace(".", "/"): value for key, value in flatten(results.get("analysis", {})).items()}
+    return values | _numbers("analysis", analyses)
 
 
 def summarise(run: Any, folder: RunFolder) -> None:
@@ -133,12 +141,13 @@ def summarise(run: Any, folder: RunFolder) -> None:
 
     results = folder.results()
     run.summary.update(summary(results))
-    data, pairs = results["data"], results["pairs"]
-    rows = [
-        [domain, label, train, test, correct, 100 * correct / test if test else None]
-        for domain, *counts in zip(data["domains"], pairs["train"], pairs["test"], pairs["correct"], strict=True)
-        for label, train, test, correct in zip(data["classes"], *counts, strict=True)
-    ]
-    table = wandb.Table(columns=["domain", "class", "train", "test", "correct", "accuracy"], data=rows)
-    figures = {f"figures/{file.stem}": wandb.Image(str(file)) for file in sorted(folder.analysis.glob("*.png"))}
-    run.log({"pairs": table, **figures})
+    logged = {f"figures/{file.stem}": wandb.Image(str(file)) for file in sorted(folder.analysis.glob("*.png"))}
+    for name, table in tables.of(results).items():
+        logged[name] = wandb.Table(columns=table.columns, data=table.rows)
+        if table.left_out:
+            run.summary[f"rows_left_out/{name}"] = table.left_out
+            say(
+                f"W&B's table of {name} has the {len(table.rows):,} with the most test images. "
+                f"The other {table.left_out:,} are in {folder.results_file}."
+            )
+    run.log(logged)

@@ -46,20 +46,34 @@ def save_report(runs: list[RunFolder], out: Path, target: str) -> str:
 
 
 def _send_missing(wandb: Any, by_id: dict[str, RunFolder], out: Path, entity: str, project: str) -> None:
-    there = wandb.Api().runs(f"{entity}/{project}", filters={"name": {"$in": list(by_id)}})
-    finished = {run.id for run in there if run.state == "finished"}
-    missing = [folder for run_id, folder in by_id.items() if run_id not in finished]
+    def finished() -> set[str]:
+        there = wandb.Api().runs(f"{entity}/{project}", filters={"name": {"$in": list(by_id)}})
+        return {run.id for run in there if run.state == "finished"}
+
+    sent = finished()
+    missing = [folder for run_id, folder in by_id.items() if run_id not in sent]
     with Progress("sending to W&B", len(missing), "run") as progress:
         for folder in missing:
-            run = wandb.init(project=project, **mirror.init_arguments(folder, out, entity, "online"))
-            status = 1
-            try:  # the run's own `with` would print a traceback
-                mirror.begin(run, folder, known=False)
-                mirror.summarise(run, folder)
-                status = 0
-            finally:
-                run.finish(exit_code=status)
+            try:
+                _send(wandb, folder, out, entity, project)
+            except Exception as error:
+                finished()  # if this fails too, the fault is not that run's, and each of the others would wait for it
+                say(
+                    f"{folder.path} could not be sent ({mirror.reason(error)}), so the Report's panels lack it. "
+                    "If it was deleted on W&B, restore it there, or report to another project."
+                )
             progress.advance()
+
+
+def _send(wandb: Any, folder: RunFolder, out: Path, entity: str, project: str) -> None:
+    run = wandb.init(project=project, **mirror.init_arguments(folder, out, entity, "online"))
+    status = 1
+    try:  # the run's own `with` would print a traceback
+        mirror.begin(run, folder, known=False)
+        mirror.summarise(run, folder)
+        status = 0
+    finally:
+        run.finish(exit_code=status)
 
 
 def _report(by_id: dict[str, RunFolder], tables: str, entity: str, project: str) -> Any:
@@ -71,7 +85,7 @@ def _report(by_id: dict[str, RunFolder], tables: str, entity: str, project: str)
         return wr.PanelGrid(runsets=[chosen], panels=list(panels))
 
     def bars(key: str) -> Any:
-        return wr.BarPlot(title=f"Test accuracy, %: {key}", metrics=[f"test/{key}"], max_runs_to_show=len(by_id))
+        return wr.BarPlot(title=f"Test, %: {key}", metrics=[f"test/{key}"], max_runs_to_show=len(by_id))
 
     def curve(key: str) -> Any:
         return wr.LinePlot(title=key, x=mirror.STEP, y=[key], max_runs_to_show=len(by_id))
@@ -80,12 +94,14 @@ def _report(by_id: dict[str, RunFolder], tables: str, entity: str, project: str)
         return wr.MediaBrowser(title=name, media_keys=[f"figures/{name}"])
 
     terms = dict.fromkeys(term for run in by_id.values() for line in run.metrics() for term in line.get("train", {}))
-    curves = ["val/mean", "val/worst", "val/loss", *(f"train/{term}" for term in terms), "images_per_second"]
+    by_class = any("classes" in run.results()["test"] for run in by_id.values())  # runs of release 0.1 aren't scored so
+    headline = ["mean", "worst", *(["balanced", "macro_f1"] if by_class else [])]
+    curves = [*(f"val/{key}" for key in [*headline, "loss"]), *(f"train/{term}" for term in terms), "images_per_second"]
     gap, accuracy = wr.SummaryMetric("analysis/gap"), wr.SummaryMetric("test/mean")
     blocks = [
         wr.H1("Leaderboard"),
         wr.MarkdownBlock(tables),
-        grid(bars("mean"), bars("worst")),
+        grid(*map(bars, headline), *([wr.WeavePanelSummaryTable(table_name="classes")] if by_class else [])),
         wr.H1("Curves"),
         grid(*map(curve, curves)),
         wr.H1("Accuracy by shot"),
