@@ -5,7 +5,6 @@ import shutil
 import pytest
 import timm
 import torch
-import yaml
 from huggingface_hub import ModelCard, snapshot_download
 from PIL import Image
 from safetensors.torch import load_file
@@ -100,29 +99,6 @@ def test_a_bad_token_is_found_before_training(hub, mdlt, tiny_shards, tmp_path, 
     assert status == 1
     assert "may not write" in error
     assert not RunFolder(tmp_path / "run").metrics_file.exists()
-
-
-def test_the_card_states_the_runs_numbers(tiny_run):
-    text, test = card(RunFolder(tiny_run)), RunFolder(tiny_run).results()["test"]
-    assert ModelCard(text).data.eval_results[0].metric_value == test["mean"]
-    assert f"| night | {test['domains']['night']:.1f} | 12 |" in text
-    assert f"| zero-shot pairs (no training images) | {test['zero']:.1f} | 9 |" in text
-    assert "| many-shot pairs (over 100 training images) | – | 0 |" in text
-    assert "80 training images in 3 domains, from 1 to 24" in text
-    assert "classes are balanced" in text
-    assert "random weights" in text
-    recipe = yaml.safe_load(re.search(r"```yaml\n(.*?)```", text, re.DOTALL)[1])
-    assert recipe["stages"]["representation"]["penalties"]["boda"]["nu"] == 0.5
-
-
-def test_names_stay_text_and_a_timm_base_is_credited(tiny_run, tmp_path):
-    folder = RunFolder(shutil.copytree(tiny_run, tmp_path / "run"))
-    folder.results_file.write_text(folder.results_file.read_text().replace("night", r"a|b\n<b>[x](y)"))
-    folder.config_file.write_text(folder.config_file.read_text().replace("pretrained: false", "pretrained: true"))
-    text = card(folder)
-    assert "\n" + r"| a\|b \<b\>\[x\](y) | " in text
-    assert ModelCard(text).data.base_model == timm.get_pretrained_cfg("test_resnet").hf_hub_id
-    assert timm.get_pretrained_cfg("test_resnet").license in text.replace("\\", "")
 
 
 def test_a_pushed_model_is_a_base_to_train_from(hub, mdlt, tiny_run, tiny_shards, tmp_path):

@@ -1,6 +1,7 @@
 """The model card, made from the run folder alone."""
 
 import json
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -10,39 +11,18 @@ from mdlt_timm.config.recipes import dump
 from mdlt_timm.errors import listing
 from mdlt_timm.evaluation.metrics import SHOTS, images_behind
 from mdlt_timm.integrations.hub.dataset import CARD
+from mdlt_timm.integrations.hub.usage import usage
 from mdlt_timm.reporting.escaping import markdown_text
-from mdlt_timm.reporting.portable import LOCAL_BASE, portable_config
+from mdlt_timm.reporting.portable import portable_config
 from mdlt_timm.reporting.text_tables import markdown_table, number
 from mdlt_timm.runs.folder import RunFolder
 from mdlt_timm.runtime.files import write_text
 
-SOURCE = "hf-hub:USER/REPO"  # `push` puts the repository's name here
-
-WITH_TIMM = f"""\
-```python
-import timm
-import torch
-from PIL import Image
-{{registration}}
-model = timm.create_model("{SOURCE}", pretrained=True).eval()  # or "local-dir:FOLDER"
-transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-with torch.no_grad():
-    chances = model(transform(Image.open("image.jpg").convert("RGB"))[None]).softmax(1)[0]
-print(model.pretrained_cfg["label_names"][chances.argmax()])
-```
-"""
-REGISTRATION = "\nimport mdlt_timm.training.digits_cnn  # timm itself lacks this architecture\n"
-WITH_MDLT = f"""\
-This classifier also reads the mean feature of its input's domain, which plain timm cannot express. Use mdlt-timm, and \
-give it many images of one domain at a time.
-
-```python
-import mdlt_timm
-
-for path, classes in mdlt_timm.predict("{SOURCE}", ["images"]):  # or this folder's path
-    print(classes[0][0])
-```
-"""
+HEADLINES = {"mean": "mean over domains", "balanced": "balanced accuracy", "macro_f1": "macro F1"}
+SELECTION = {
+    "balanced": "Validation chose the model by balanced accuracy, where a rare class counts as much as a common one.",
+    "mean": "Validation chose the model by mean accuracy, where a class counts as often as it occurs.",
+}
 
 
 def write_card(folder: RunFolder) -> None:
@@ -55,19 +35,23 @@ def card(folder: RunFolder, *, domain_names: bool = True) -> str:
     described = json.loads(next(folder.model.rglob("config.json")).read_bytes())
     architecture, data, test = described["architecture"], results["data"], results["test"]
     names = {name: markdown_text(name) if domain_names else f"domain {n}" for n, name in enumerate(data["domains"], 1)}
-    base, origin = _base(config["model"], described)
+    base, origin = _base(folder.config()["model"], described)
     task = "image-classification"
-    outcome = partial(EvalResult, task, "custom", data["name"], "accuracy", dataset_split="test")
+    outcome = partial(EvalResult, task, "custom", data["name"], dataset_split="test")
+    titles = {**HEADLINES, "worst": "worst over domains"}
     header = ModelCardData(
         library_name="timm" if plain else None,
         pipeline_tag=task,
         tags=["mdlt-timm", "long-tailed", "multi-domain"],
         base_model=base,
         model_name=config["name"],
-        eval_results=[outcome(test[key], metric_name=f"{key} over domains") for key in ("mean", "worst")],
+        eval_results=[
+            outcome("f1" if key == "macro_f1" else "accuracy", test[key], metric_name=title)
+            for key, title in titles.items()
+            if key in test
+        ],
     )
-    usage = WITH_TIMM.format(registration=REGISTRATION * (architecture == "digits_cnn")) if plain else WITH_MDLT
-    size = config["model"]["image_size"]
+    about = json.loads((folder.model / "mdlt.json").read_bytes())
     return f"""\
 ---
 {header.to_yaml()}
@@ -82,8 +66,7 @@ An image classifier made with mdlt-timm. It tells {len(data["classes"])} classes
 
 ## Use
 
-{usage}
-From a shell: `mdlt predict {SOURCE} IMAGES`. Images are resized to {size} × {size} pixels, without cropping.
+{usage(about, architecture, config["model"]["image_size"], plain=plain)}
 
 ## Test accuracy
 
@@ -99,44 +82,87 @@ From a shell: `mdlt predict {SOURCE} IMAGES`. Images are resized to {size} × {s
 
 ## Limits
 
-The model was selected and scored on the assumption that **classes are balanced** in use: a rare class matters as much \
-as a common one. If its recipe undoes the imbalance, its probabilities are those for equally frequent classes; where \
-some are far more frequent, add the logarithm of each class's expected share to its logit. It always answers with one \
-of its classes. These numbers come from one seed, and say little about domains unlike those above.
+{SELECTION[results.get("selected_on", "mean")]} If the recipe undoes the imbalance, the probabilities are those for \
+equally frequent classes; where some are far more frequent, add the logarithm of each class's expected share to its \
+logit. The model always answers with one of its classes. These numbers come from one seed, and say little about \
+domains unlike those above.
 """
 
 
 def _base(model: dict[str, Any], described: dict[str, Any]) -> tuple[str | None, str]:
-    """The base model's name on the Hub, if it has one, and a sentence on it."""
-    if not model["pretrained"]:
+    """The base model's repository on the Hub, if it has one, and a sentence on it."""
+    source, overlay = described["pretrained_cfg"], model["args"].get("pretrained_cfg_overlay", {})
+    from_file = model["args"].get("checkpoint_path")
+    if not (model["pretrained"] or from_file):
         return None, "It was trained from random weights, so no base model's licence applies."
-    source = described["pretrained_cfg"]
-    if model["name"] == LOCAL_BASE:
-        name = None
+    if from_file or overlay.get("file") or model["name"].startswith("local-dir:"):
+        repository, name = None, "a local model of the same architecture"
     elif ":" in model["name"]:
-        name = model["name"].partition(":")[2].partition("@")[0]
+        repository = name = model["name"].partition(":")[2]
     else:
-        name = "timm/" + ".".join(filter(None, (described["architecture"], source.get("tag"))))
-    shown = markdown_text(name) if name else "a local model of the same architecture"
+        name = ".".join(filter(None, (described["architecture"], source.get("tag"))))
+        repository = overlay.get("hf_hub_id") or _repository_of(name)
+    repository = repository and repository.partition("@")[0]
     licence = markdown_text(source.get("license") or "not stated; look it up before you share this model")
-    return name, f"Base model: {shown}. Its licence: {licence}. The training images' terms may apply too."
+    origin = f"Base model: {markdown_text(repository or name)}. Its licence: {licence}."
+    return repository, f"{origin} The training images' terms may apply too."
+
+
+def _repository_of(name: str) -> str | None:
+    """Where timm takes these weights from. It is often not timm/NAME, and the export doesn't say."""
+    import timm  # `push` seldom needs it, and it takes seconds
+
+    return timm.get_pretrained_cfg(name).hf_hub_id if name in timm.list_pretrained() else None
 
 
 def _accuracy(results: dict[str, Any], names: dict[str, str]) -> str:
     test, shots = results["test"], results["data"]["shots"]
-    images = images_behind(test)
+    images, baseline = images_behind(test), test.get("baseline")
     bounds = (f"over {shots['many']}", f"{shots['few'] + 1} to {shots['many']}", f"1 to {shots['few']}", "no")
     rows = [
-        ("mean over domains", test["mean"], images["mean"]),
         ("worst domain", test["worst"], images["worst"]),
         *((f"{s}-shot pairs ({n} training images)", test[s], images[s]) for s, n in zip(SHOTS, bounds, strict=True)),
         *((names[name], value, test["images"]["domains"][name]) for name, value in test["domains"].items()),
     ]
+    scorers = {"this model, %": test}
+    if baseline:
+        scorers[f"always answering {markdown_text(baseline['class'])}, %"] = baseline
+    headlines = [
+        (title, *(number(scores[key]) for scores in scorers.values()), number(images["mean"], ","))
+        for key, title in HEADLINES.items()
+        if key in test
+    ]
     cells = [(title, number(value), number(count, ",")) for title, value, count in rows]
-    note = "A pair is one class in one domain. No test image had a part in training or in choosing the checkpoint."
+    return "\n\n".join(
+        [
+            markdown_table([("", *scorers, "test images"), *headlines]),
+            " ".join(_caveats(results)),
+            markdown_table([("", "accuracy, %", "test images"), *cells]),
+            "A pair is one class in one domain.",
+        ]
+    )
+
+
+def _caveats(results: dict[str, Any]) -> Iterator[str]:
+    """What the test numbers mean, and what is known of how far they can be trusted."""
+    test = results["test"]
+    if "balanced" in test:
+        yield "Balanced accuracy is each domain's mean recall of its classes, averaged over the domains."
+    counts, classes = zip(*results["pairs"]["test"], strict=True), results["data"]["classes"]
+    if untested := [name for name, column in zip(classes, counts, strict=True) if not any(column)]:
+        yield f"Classes without a test image: {listing(map(markdown_text, untested), 10)}."
+    if not (overlap := test.get("overlap")):
+        yield "The test images were not searched for copies of training images."
+    elif not (count := overlap["copies"] + overlap["group_mates"]):
+        yield "A search of the test images found no copy of a training image, and none from a training image's group."
+    else:
+        yield (
+            f"**Test images that leak from training: {count:,}** (copies: {overlap['copies']:,}; from a training "
+            f"image's group, such as a burst or a patient: {overlap['group_mates']:,})."
+        )
+        yield "They were left out of these numbers." if overlap["left_out"] else "These numbers include them."
     if any(stage.get("learnt_from_val") for stage in results["stages"]):
-        note += " The last layer was also fitted to the validation images, which the pairs' counts leave out."
-    return markdown_table([("", "accuracy, %", "test images"), *cells]) + f"\n\n{note}"
+        yield "The last layer was also fitted to the validation images, which the pairs' counts leave out."
 
 
 def _data(config: dict[str, Any], results: dict[str, Any], names: dict[str, str]) -> str:
@@ -147,8 +173,11 @@ def _data(config: dict[str, Any], results: dict[str, Any], names: dict[str, str]
         "in each pair that has any.",
         f"The split is {'the' if data['official_split'] else 'not a'} benchmark's published one.",
     ]
+    trained = {name for name, row in zip(data["domains"], counts, strict=True) if any(row)}
     if data["holdout"]:
         sentences.append(f"Held out, and used only for the test: {', '.join(names[d] for d in data['holdout'])}.")
+    elif unseen := [names[name] for name in results["test"]["domains"] if name not in trained]:
+        sentences.append(f"Tested without any training image: {listing(unseen, 30)}.")
     if (thin := config["data"]["thin"])["ratio"]:
         sentences.append(f"In each domain, {thin['ratio']:.0%} of {thin['classes']} classes' images were removed.")
     return " ".join([*sentences, f"The shards' fingerprint is `{data['fingerprint'][:12]}`."])

@@ -7,9 +7,10 @@ from tempfile import TemporaryDirectory
 
 from mdlt_timm.config.recipes import dump, flatten
 from mdlt_timm.errors import UserError, listing
-from mdlt_timm.integrations.hub.card import SOURCE, card
+from mdlt_timm.integrations.hub.card import card
 from mdlt_timm.integrations.hub.dataset import CARD
 from mdlt_timm.integrations.hub.repo import HubRepo
+from mdlt_timm.integrations.hub.usage import SOURCE
 from mdlt_timm.reporting.portable import LOCAL_BASE, portable_config
 from mdlt_timm.runs.folder import RunFolder
 from mdlt_timm.runtime.progress import say
