@@ -10,6 +10,7 @@ import time
 import traceback
 from email.utils import formatdate
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -282,28 +283,26 @@ def test_a_pause_of_hours_is_not_waited_for(server, pauses):
     assert pauses == []
 
 
+class HttpError(Exception):
+    def __init__(self, code):
+        self.code = code
+
+
 @pytest.mark.parametrize(
-    ("status", "said", "tries", "message"),
-    [
-        (401, "Anonymous caller does not have storage.objects.get access", 1, "access was refused"),
-        (401, "Request had invalid authentication credentials", 1, "Check the URL and the credentials"),
-        (403, "The caller does not have permission", 1, "access was refused"),
-        (503, "Backend error", 7, "HTTP 503"),
+    ("error", "tries", "message"),
+    [  # as gcsfs 2026.12 raises them
+        (HttpError(401), 1, "access was refused"),
+        (OSError("Forbidden: b/birds/o\nThe caller does not have permission"), 1, "access was refused"),
+        (ValueError("Bad Request: b/birds/o\nThe bucket's name is invalid"), 1, "not valid"),
+        (HttpError(503), 7, "HTTP 503"),
     ],
 )
-def test_gcs_is_tried_again_only_where_that_may_help(monkeypatch, status, said, tries, message):
-    from gcsfs.retry import validate_response
-
-    calls = []
-
-    def cat_file(path):
-        calls.append(path)
-        validate_response(status, json.dumps({"error": {"code": status, "message": said}}), path)
-
+def test_gcs_is_tried_again_only_where_that_may_help(monkeypatch, error, tries, message):
+    cat_file = Mock(side_effect=error)
     monkeypatch.setattr(transfer, "filesystem", lambda *_: SimpleNamespace(cat_file=cat_file))
     with pytest.raises(UserError, match=message):
         Shards("gs://birds/v1")
-    assert len(calls) == tries
+    assert cat_file.call_count == tries
 
 
 def of_split(shards, split):

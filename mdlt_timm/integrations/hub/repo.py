@@ -22,9 +22,7 @@ Operation = CommitOperationAdd | CommitOperationDelete
 
 LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that may write"
 PER_COMMIT = 90  # files; the Hub advises under 100
-UNFINISHED = (
-    ".mdlt-unfinished"  # lies in a repository from the first to the last commit of an upload that takes several
-)
+UNFINISHED = ".mdlt-unfinished"  # lies in a repository between the first and the last commit of an upload
 # The client raises plain errors for what the Hub says of a card or of a large file, and so does Xet.
 FAULTS = (httpx2.HTTPError, ConnectionError, TimeoutError, ValueError, RuntimeError)
 
@@ -97,7 +95,9 @@ class HubRepo:
             try:
                 return request()
             except (ValueError, RuntimeError) as error:  # round the Hub's answer, which has the status
-                raise error.__cause__ if isinstance(error.__cause__, httpx2.HTTPError) else error from None
+                if isinstance(error, HfHubHTTPError) or not isinstance(answer := error.__cause__, httpx2.HTTPError):
+                    raise
+            raise answer
 
         try:
             return retried(attempt, transfer.PATIENT if self.writable else transfer.BRIEF, _is_transient)

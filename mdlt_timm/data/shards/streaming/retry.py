@@ -71,16 +71,16 @@ def status_of(error: BaseException) -> int | None:
 
 def lasting_cause(error: BaseException) -> str | None:
     """With its fix; None if another try may succeed. Libraries quote whole URLs, so their text is left out."""
-    status, root = status_of(error), error
-    while not isinstance(root, ssl.CertificateError) and (earlier := root.__cause__ or root.__context__):
-        root = earlier
+    status, chain = status_of(error), [error]
+    while (earlier := chain[-1].__cause__ or chain[-1].__context__) and earlier not in chain:
+        chain.append(earlier)
     if isinstance(error, FileNotFoundError) or status == 404:
         return "not found. Check the URL and, for private data, the credentials"
     if isinstance(error, PermissionError) or status in (401, 403):
         return "access was refused. Check the credentials, and that they have not expired"
     if type(error).__name__ == "NoCredentialsError":
         return "no AWS credentials. Set them, or set FSSPEC_S3_ANON=true for a public bucket"
-    if isinstance(root, ssl.CertificateError):
+    if any(isinstance(link, ssl.CertificateError) for link in chain):
         return "the server's certificate is not trusted. Point SSL_CERT_FILE at its authority's"
     if isinstance(error, httpx2.InvalidURL) or (status and 400 <= status < 500 and status not in (408, 429)):
         return f"the request is not valid ({status or 'bad URL'}). Check the URL and the credentials"
