@@ -14,6 +14,7 @@ from PIL import Image
 import mdlt_timm
 from mdlt_timm.integrations.hub.card import card
 from mdlt_timm.runs.folder import RunFolder
+from tests.data.test_images import with_red_and_blue_swapped
 
 
 @pytest.fixture
@@ -56,6 +57,13 @@ def test_the_test_images_are_called_clean_only_if_they_were_found_so(folder, ove
     text = card(folder)
     assert re.search(claim, text)
     assert ("found no copy" in text) == (claim == "found no copy") and "No test image" not in text
+
+
+def test_groups_are_called_clean_only_if_the_shards_had_any(folder):
+    amend(folder.results_file, test=folder.results()["test"] | {"overlap": {"copies": 0, "group_mates": 0}})
+    assert "none from a training image's group" in card(folder) and "not looked for" not in card(folder)
+    folder.test_groups_file.unlink()
+    assert "none from a training image's group" not in card(folder) and "not looked for" in card(folder)
 
 
 @pytest.mark.parametrize("selected_on", ["balanced", "mean"])
@@ -113,12 +121,16 @@ def photos(folder):
     kinds = {
         "plain.jpg": (colour, {}),
         "turned.jpg": (colour, {"exif": turned}),
+        "profile.jpg": (colour, {"icc_profile": with_red_and_blue_swapped()}),
+        "profile.png": (clear, {"icc_profile": with_red_and_blue_swapped()}),
+        "bad-profile.jpg": (colour, {"icc_profile": b"damaged"}),
         "grey.jpg": (colour.convert("L"), {}),
         "print.jpg": (colour.convert("CMYK"), {}),
         "transparent.png": (clear, {}),
         "transparent-grey.png": (clear.convert("LA"), {}),
         "palette.gif": (colour.quantize(4), {"transparency": 0}),
         "16-bit.png": (Image.fromarray(grey.astype("u2") * 257), {}),
+        "floats.tif": (Image.fromarray(grey / np.float32(255)), {}),
         "12-bit.tif": (Image.fromarray(grey.astype("u2") * 16), {}),
     }
     for name, (image, options) in kinds.items():
@@ -127,7 +139,7 @@ def photos(folder):
 
 
 @pytest.mark.parametrize("value_range", [None, [100, 4095]])
-def test_its_code_gives_the_probabilities_that_predict_gives(folder, tmp_path, monkeypatch, value_range):
+def test_its_code_gives_the_probabilities_that_predict_gives(folder, tmp_path, value_range):
     amend(folder.model / "mdlt.json", value_range=value_range)
     text = card(folder)
     assert ("with 100 as black and 4095 as white" in text) == bool(value_range)

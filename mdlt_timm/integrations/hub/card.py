@@ -20,8 +20,8 @@ from mdlt_timm.runtime.files import write_text
 
 HEADLINES = {"mean": "mean over domains", "balanced": "balanced accuracy", "macro_f1": "macro F1"}
 SELECTION = {
-    "balanced": "Validation chose the model by balanced accuracy, where a rare class counts as much as a common one.",
-    "mean": "Validation chose the model by mean accuracy, where a class counts as often as it occurs.",
+    "balanced": "Validation compared models by balanced accuracy, where a rare class counts as much as a common one.",
+    "mean": "Validation compared models by mean accuracy, where a class counts as often as it occurs.",
 }
 
 
@@ -70,7 +70,7 @@ An image classifier made with mdlt-timm. It tells {len(data["classes"])} classes
 
 ## Test accuracy
 
-{_accuracy(results, names)}
+{_accuracy(results, names, grouped=folder.test_groups_file.is_file())}
 
 ## Data
 
@@ -115,7 +115,7 @@ def _repository_of(name: str) -> str | None:
     return timm.get_pretrained_cfg(name).hf_hub_id if name in timm.list_pretrained() else None
 
 
-def _accuracy(results: dict[str, Any], names: dict[str, str]) -> str:
+def _accuracy(results: dict[str, Any], names: dict[str, str], *, grouped: bool) -> str:
     test, shots = results["test"], results["data"]["shots"]
     images, baseline = images_behind(test), test.get("baseline")
     bounds = (f"over {shots['many']}", f"{shots['few'] + 1} to {shots['many']}", f"1 to {shots['few']}", "no")
@@ -136,15 +136,15 @@ def _accuracy(results: dict[str, Any], names: dict[str, str]) -> str:
     return "\n\n".join(
         [
             markdown_table([("", *scorers, "test images"), *headlines]),
-            " ".join(_caveats(results)),
+            " ".join(_caveats(results, grouped=grouped)),
             markdown_table([("", "accuracy, %", "test images"), *cells]),
             "A pair is one class in one domain.",
         ]
     )
 
 
-def _caveats(results: dict[str, Any]) -> Iterator[str]:
-    """What the test numbers mean, and what is known of how far they can be trusted."""
+def _caveats(results: dict[str, Any], *, grouped: bool) -> Iterator[str]:
+    """What the test numbers mean, and what is known of how far they can be trusted. Old shards are not `grouped`."""
     test = results["test"]
     if "balanced" in test:
         yield "Balanced accuracy is each domain's mean recall of its classes, averaged over the domains."
@@ -154,13 +154,16 @@ def _caveats(results: dict[str, Any]) -> Iterator[str]:
     if not (overlap := test.get("overlap")):
         yield "The test images were not searched for copies of training images."
     elif not (count := overlap["copies"] + overlap["group_mates"]):
-        yield "A search of the test images found no copy of a training image, and none from a training image's group."
+        mates = ", and none from a training image's group" if grouped else ""
+        yield f"A search of the test images found no copy of a training image{mates}."
     else:
         yield (
             f"**Test images that leak from training: {count:,}** (copies: {overlap['copies']:,}; from a training "
             f"image's group, such as a burst or a patient: {overlap['group_mates']:,})."
         )
         yield "They were left out of these numbers." if overlap["left_out"] else "These numbers include them."
+    if overlap and not grouped:
+        yield "The shards record no groups, so images of one burst or patient were not looked for."
     if any(stage.get("learnt_from_val") for stage in results["stages"]):
         yield "The last layer was also fitted to the validation images, which the pairs' counts leave out."
 
