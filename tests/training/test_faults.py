@@ -234,6 +234,12 @@ def test_a_run_goes_on_once_a_full_disk_has_room(tiny_shards, whole, small_disk,
     assert [json.loads(line) for line in RunFolder(out).throughput_file.read_text().splitlines()]
 
 
+def test_a_disk_that_is_full_at_the_start_gives_one_message(tiny_shards, small_disk, mdlt):
+    (small_disk / "filler").write_bytes(bytes(shutil.disk_usage(small_disk).free - 2 * resource.getpagesize()))
+    outcome = mdlt(*command(tiny_shards, small_disk / "run", runtime__track=True))
+    assert "the disk is full" in refusal(outcome) and "W&B" not in outcome[2]
+
+
 DAMAGES = {
     "empty": lambda content: b"",
     "cut": lambda content: content[: len(content) // 2],

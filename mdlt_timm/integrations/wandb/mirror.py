@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -35,6 +36,8 @@ def session(folder: Path | None = None, mode: str | None = None) -> Iterator[Any
         import wandb
 
         with ExitStack() as stack:
+            stack.callback(setattr, logging, "raiseExceptions", logging.raiseExceptions)
+            logging.raiseExceptions = False  # on a full disk, each line of its debug log would print a traceback
             if not borrowed:
                 stack.callback(wandb.teardown)
             yield wandb

@@ -1,5 +1,6 @@
 """The live W&B record, through Accelerate's tracker. It mirrors the run folder, and may fail without harm."""
 
+import errno
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -77,15 +78,17 @@ class Tracker:
         # Not `accelerator.end_training`, which would also end the process group.
         self.accelerator.log_with, self.accelerator.trackers = [], []
         run, self.run = self.run, None
-        with self._harmless(), self.session:
+        with self._harmless(ending=not self.folder.finished), self.session:
             if run:
                 run.finish(exit_code=0 if self.folder.finished else 1)
 
     @contextmanager
-    def _harmless(self) -> Iterator[None]:
+    def _harmless(self, *, ending: bool = False) -> Iterator[None]:
         try:
             yield
         except (Exception, SystemExit) as error:  # wandb exits when its own process has died
+            if ending and getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                return  # the run has met the same full disk, and says so itself
             if not self.failed:
                 say(f"W&B failed ({mirror.reason(error)}). The run goes on, and its folder has every number.")
             self.failed = True
