@@ -1,6 +1,7 @@
 """Passes over images in evaluation mode, shared among the processes so that each image counts exactly once."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from itertools import tee
 from typing import Any
 
@@ -16,7 +17,7 @@ from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.errors import UserError
 from mdlt_timm.models.backbone import Backbone
 from mdlt_timm.runtime.distributed import Distributed
-from mdlt_timm.runtime.faults import Stopped
+from mdlt_timm.runtime.faults import Signals, Stopped
 from mdlt_timm.runtime.progress import Progress
 
 # Pixels in an inference batch. A CPU is fastest while the activations fit its cache, a GPU while it is kept full.
@@ -61,10 +62,9 @@ class Network:
 
 
 class FeatureExtractor:
-    def __init__(
-        self, network: Network, shards: Shards, runtime: Runtime, stopping: Callable[[], bool] = lambda: False
-    ) -> None:
-        self.network, self.shards, self.stopping, self.distributed = network, shards, stopping, network.distributed
+    def __init__(self, network: Network, shards: Shards, runtime: Runtime, signals: Signals | None = None) -> None:
+        self.network, self.shards, self.distributed = network, shards, network.distributed
+        self.signals = signals or Signals()
         count = self.distributed.default_workers() if runtime.workers is None else runtime.workers
         decoder = Decoder(shards, network.backbone.image_size, network.augment)
         # A pass comes in the middle of training, whose workers hold the next batches.
@@ -75,9 +75,19 @@ class FeatureExtractor:
         self.room = runtime.image_cache_gb * 2**30 / self.distributed.on_node
 
     def decoded(self, requests: Iterator[Request]) -> Iterator[tuple[Request, Tensor]]:
-        """The training stream."""
+        """The training stream, which a stop never leaves waiting for a server.
+
+        It waits for each batch before it hands out the one before. A process that gives up so still has a batch for
+        the step that the others have begun, and all of them stop at the loop's vote after it.
+        """
         mine, theirs = tee(announced(self.shards, requests))
-        return zip(mine, self.for_training.map(theirs), strict=True)
+        fetch = partial(next, zip(mine, self.for_training.map(theirs), strict=True), None)
+        batch = self.signals.unless_stopped(fetch)
+        self._stop_together()
+        while batch:
+            following = self.signals.unless_stopped(fetch)
+            yield batch
+            batch = following
 
     def batches(
         self, title: str, rows: np.ndarray, keys: np.ndarray | None = None, *, keep: bool = False
@@ -96,17 +106,19 @@ class FeatureExtractor:
         missing = [request for request, images in zip(requests, ready, strict=True) if images is None]
         fresh = self.for_passes.map(announced(self.shards, missing))
         with Progress(title, len(rows), "img", show=distributed.is_main) as progress:
-            for cut, request, images in zip(cuts, requests, ready, strict=True):
-                if self.stopping():
+            for cut, request, kept in zip(cuts, requests, ready, strict=True):
+                images = self.signals.unless_stopped(partial(next, fresh)) if kept is None else kept
+                if images is None or self.signals.stop:
                     break
-                if images is None:
-                    images = next(fresh)
-                    if keep and images.nbytes <= self.room:
-                        self.room -= images.nbytes
-                        self.kept[request.rows.tobytes()] = images.clone()  # out of shared or pinned memory
+                if keep and kept is None and images.nbytes <= self.room:
+                    self.room -= images.nbytes
+                    self.kept[request.rows.tobytes()] = images.clone()  # out of shared or pinned memory
                 yield cut, self.network.features(images, request.keys)
                 progress.advance(min(len(images) * distributed.count, len(rows) - progress.done))
-        if distributed.any(self.stopping())[0]:
+        self._stop_together()
+
+    def _stop_together(self) -> None:
+        if self.distributed.any(self.signals.stop)[0]:
             raise Stopped
 
     def features(self, title: str, rows: np.ndarray, keys: np.ndarray | None = None, *, keep: bool = False) -> Tensor:

@@ -4,13 +4,15 @@ import re
 import signal
 import textwrap
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, Self
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Self, TypeVar
 
 from safetensors import SafetensorError
 
 from mdlt_timm.errors import UserError
+
+Result = TypeVar("Result")
 
 AGAIN = "run the same command again to continue from the last checkpoint."
 FAULTS = {
@@ -43,11 +45,15 @@ class Stopped(KeyboardInterrupt):
     """All processes have agreed to stop here."""
 
 
+class _GiveUp(KeyboardInterrupt):
+    """Ends the wait in `Signals.unless_stopped`, past every library's `except Exception`."""
+
+
 class Signals:
     """Turns SIGTERM and Ctrl-C into KeyboardInterrupt or, while there is work to save, into a flag."""
 
     def __init__(self) -> None:
-        self.stop = self.deferring = False
+        self.stop = self.deferring = self.waiting = False
         self.previous: dict[int, Any] = {}
 
     def _receive(self, number: int, _: object) -> None:
@@ -55,6 +61,19 @@ class Signals:
         # Slurm and the launcher may each send SIGTERM, so only a second Ctrl-C cuts saving and clearing up short.
         if number == signal.SIGINT if again else not self.deferring:
             raise KeyboardInterrupt
+        if self.waiting:
+            self.waiting = False
+            raise _GiveUp
+
+    def unless_stopped(self, wait: Callable[[], Result]) -> Result | None:
+        """None once there is a stop. `wait` may be cut short anywhere, so it must change nothing that is saved."""
+        with suppress(_GiveUp):
+            try:
+                self.waiting = True
+                return None if self.stop else wait()
+            finally:
+                self.waiting = False
+        return None
 
     @contextmanager
     def deferred(self) -> Iterator[None]:

@@ -39,7 +39,7 @@ from mdlt_timm.training.logger import Logger
 from mdlt_timm.training.optimizers import check_optimizer
 from mdlt_timm.training.planning.memory import Footprint, plan_memory
 from mdlt_timm.training.planning.plan import Plan, Planner
-from mdlt_timm.training.state import TrainState
+from mdlt_timm.training.state import Tensors, TrainState
 
 STATISTICS_PIXELS = 64 * 224 * 224
 
@@ -53,6 +53,12 @@ def open_data(stack: ExitStack, config: Config, distributed: Distributed) -> Sha
         with redirect_stderr(sys.stderr if distributed.is_main else io.StringIO()):
             prepare_demo(Path(location))
     return Shards(location, runtime.cache_dir, runtime.cache_gb)
+
+
+def probe_data(subset: Subset) -> None:
+    """Find a remote shard that is missing now, above all one that only the test would read."""
+    shards = subset.shards
+    shards.store.probe(shards.manifest.shards[number] for number in np.unique(shards.shard[subset.test]))
 
 
 def resolve_for(
@@ -111,8 +117,8 @@ def start(
     shards, store = subset.shards, stack.enter_context(closing(checkpoints.Checkpoints(folder.checkpoints)))
     newest = distributed.on_main(store.newest)
     saved = checkpoints.load(newest) if newest else borrowed_model(config, shards) if config.init else {}
-    network = build_network(config, subset, distributed)
-    extractor = stack.enter_context(closing(FeatureExtractor(network, shards, config.runtime, lambda: signals.stop)))
+    network = build_network(config, subset, distributed, saved.get("backbone") if newest else None)
+    extractor = stack.enter_context(closing(FeatureExtractor(network, shards, config.runtime, signals)))
     distributed.on_main(lambda: resume.begin(folder, config, shards, distributed, origin))
     logger = Logger(folder, saved.get("records", []), distributed.is_main)
     state = TrainState(config, subset, extractor, distributed, store, logger, signals)
@@ -138,11 +144,14 @@ def start(
     return state
 
 
-def build_network(config: Resolved, subset: Subset, distributed: Distributed) -> Network:
+def build_network(config: Resolved, subset: Subset, distributed: Distributed, saved: Tensors | None = None) -> Network:
+    """`saved` is the backbone in the checkpoint that the run continues from."""
     classes = len(subset.shards.manifest.classes)
     reseed(distributed.device, config.seed, "backbone")
     backbone = Backbone.from_settings(config.model, classes)
     backbone.plain(torch.randn(classes, backbone.width), torch.randn(classes))  # learn now if it cannot be exported
+    if saved:
+        backbone.continue_from(saved)
     if config.runtime.activation_checkpointing:
         backbone.checkpoint_activations()
     if any(stage.trains == "all" for stage in config.running().values()):

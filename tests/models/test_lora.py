@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from mdlt_timm.config.resolve import ResolvedModel
 from mdlt_timm.errors import UserError
 from mdlt_timm.models.backbone import Backbone
+from tests import tiny
+from tests.training.interrupting import assert_same_run, stop_at
 
 SMALL = {"depth": 1, "embed_dim": 48, "num_heads": 2}
 READ_WEIGHTS = {
@@ -73,3 +75,15 @@ def test_a_checkpoint_whose_uncalled_adapters_never_trained_goes_on_without_them
     backbone.continue_from(backbone.state_dict() | moved)
     backbone.freeze_unused()
     assert ["qkv" in name for name, weight in ups(backbone).items() if not weight.requires_grad] == [True] * frozen
+
+
+def test_a_run_that_was_stopped_with_idle_adapters_ends_as_it_would_have(tiny_shards, tmp_path, monkeypatch):
+    settings = {"model__name": "eva02_tiny_patch14_224", "model__image_size": 14, "model__args": SMALL}
+    run = {"data": tiny_shards, "model__lora": {"rank": 2}, **settings}
+    with monkeypatch.context() as release:  # it left peft's layers as they are
+        release.delattr("mdlt_timm.models.lora.Linear.weight")
+        release.setattr("mdlt_timm.models.lora.Adapters.check", lambda *_: None)
+        tiny.train("erm", out=tmp_path / "whole", **run)
+        stop_at("representation", 5, "erm", out=tmp_path / "stopped", **run)
+    tiny.train("erm", out=tmp_path / "stopped", **run)
+    assert_same_run(tmp_path / "stopped", tmp_path / "whole")

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, get_worker_info
+from torch.utils.data import DataLoader, Dataset, _utils, get_worker_info
 
 from mdlt_timm.config.schema import Augment
 from mdlt_timm.data.loading import augment
@@ -23,6 +23,7 @@ from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.errors import UserError
 
 LOOKAHEAD = 64  # batches announced to the store before they are read
+GRACE = 1.0  # seconds that the workers have, together, to end by themselves
 MOST_THREADS = 4  # Pillow holds the interpreter's lock for part of each image
 
 
@@ -133,8 +134,10 @@ class Workers:
     def map(self, arguments: Iterable[Any]) -> Iterator[Any]:
         self.arguments.current = arguments
         before = multiprocessing.active_children()
-        results = iter(self.loader)
-        self.processes += [child for child in multiprocessing.active_children() if child not in before]
+        try:
+            results = iter(self.loader)
+        finally:  # a stop may come while they start
+            self.processes += [child for child in multiprocessing.active_children() if child not in before]
         for result in results:
             if isinstance(result, Exception):
                 raise result
@@ -144,6 +147,13 @@ class Workers:
         atexit.unregister(self.close)
         iterator: Any = self.loader._iterator
         if iterator is not None:
-            iterator._shutdown_workers()
+            # torch waits this long for each worker in turn, and twice for one that is stuck.
+            usual = _utils.MP_STATUS_CHECK_INTERVAL
+            _utils.MP_STATUS_CHECK_INTERVAL = GRACE / self.loader.num_workers / 2
+            try:
+                iterator._shutdown_workers()
+            finally:
+                _utils.MP_STATUS_CHECK_INTERVAL = usual
         for process in self.processes:
             process.kill()  # one that is stuck in a download ignores the polite request
+            process.join(GRACE)
