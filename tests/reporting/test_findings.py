@@ -60,7 +60,7 @@ def test_the_first_screen_answers_its_questions(answered):
         ["deer", "48 of 60", "80.0", ends(16, 20)],
     ]
     assert "Never found: 1 of 5 tested classes: =lynx." in page.text
-    assert "Too few to judge: 2 classes with under 5 test groups. There, 3 of 6 images are right." in page.text
+    assert "Too few to judge: 2 classes with under 5 test groups. Images right there: 3 of 6." in page.text
     assert "Untested: 2 classes with no test image (wolf, stoat)" in page.text
     assert page.tables["confusions"][1:] == [["fox", "deer", "21 of 24", "7"], ["deer", "fox", "12 of 60", "4"]]
     assert [row[0] for row in page.tables["to-label"][1:]] == ["=lynx", "fox", "deer"]
@@ -132,6 +132,14 @@ def test_the_baseline_is_what_a_model_that_gave_it_would_score(answered):
     scored = answered(0 * LABELS).results()["test"]
     assert baseline.pop("class") == "empty" and baseline == {key: scored[key] for key in baseline}
     assert baseline.keys() >= {"mean", "balanced", "macro_f1", "worst", "few", "domains"}
+
+
+def test_a_list_cut_among_ties_says_so_and_narrow_intervals_keep_a_decimal(answered):
+    labels = np.repeat(np.arange(9), [1000, *[1] * 8])
+    page = page_of(give_answers(answered(), [[5000, *[2] * 8]], 0 * labels, labels, 0 * labels))
+    assert len(page.tables["to-label"]) == 6 and "The last ties with 3 more. 8 classes need" in page.text
+    low, high = binomtest(1000, 1008).proportion_ci(method="wilson")
+    assert page.tables["scores"][-1][2] == f"{100 * low:.1f}–{100 * high:.1f}"
 
 
 def test_long_tables_are_cut_and_say_so(answered, monkeypatch):

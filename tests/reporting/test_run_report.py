@@ -15,6 +15,8 @@ from mdlt_timm.errors import UserError
 from mdlt_timm.evaluation import analysis
 from mdlt_timm.evaluation.scoring import score
 from mdlt_timm.models.head import classify
+from mdlt_timm.reporting import drawing
+from mdlt_timm.reporting.dataset.distribution import distribution_figure
 from mdlt_timm.reporting.run.page import write_run_report
 from mdlt_timm.runs.arrays import load_arrays, thumbnail_file
 from mdlt_timm.runs.folder import RunFolder
@@ -150,6 +152,13 @@ def test_a_run_that_took_no_steps_has_no_empty_curves(folder, monkeypatch):
     folder.metrics_file.write_text(json.dumps(next(each for each in folder.metrics() if "val" in each)) + "\n")
     write_run_report(folder)
     assert figures(folder) == PLAIN_FIGURES - {"training"}
+
+
+def test_a_heat_map_of_small_counts_has_plain_numbers_on_its_scale():
+    with drawing.styled():
+        figure = distribution_figure(np.arange(18).reshape(9, 2) % 4, list("abcdefghi"), ["x", "y"])
+        figure.draw_without_rendering()
+    assert [text.get_text() for text in figure.axes[1].get_xticklabels(which="both")] == ["1", "2"]
 
 
 @pytest.mark.parametrize(("before", "verdict"), [(40, "Yes."), (68, "Too close to call."), (100, "No.")])

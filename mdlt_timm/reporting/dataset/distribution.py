@@ -54,10 +54,10 @@ def _bars(figure: Figure, counts: np.ndarray, domains: list[str]) -> Axes:
 
 def _heat_map(figure: Figure, counts: np.ndarray, domains: list[str]) -> Axes:
     axes = figure.subplots()
-    order = np.argsort(-counts.sum(1), kind="stable")
+    order, top = np.argsort(-counts.sum(1), kind="stable"), max(counts.max(), 2)
     image = axes.imshow(
         np.ma.masked_equal(counts[order], 0),
-        norm=LogNorm(1, max(counts.max(), 2)),
+        norm=LogNorm(1, top),
         cmap=colormaps["viridis"].with_extremes(bad=(EMPTY, 0.25)),
         aspect="auto",
         interpolation="nearest",
@@ -65,5 +65,7 @@ def _heat_map(figure: Figure, counts: np.ndarray, domains: list[str]) -> Axes:
     if len(domains) <= MOST_NAMED_DOMAINS:
         axes.set_yticks(range(len(order)), [domains[number] for number in order], fontsize=7, parse_math=False)
     axes.set_ylabel("domains from the largest to the smallest")
-    figure.colorbar(image, label="training images", location="top", aspect=40, pad=0.005, format="{x:,.0f}")
+    bar = figure.colorbar(image, label="training images", location="top", aspect=40, pad=0.005, format="{x:,.0f}")
+    bar.set_ticks([step * 10**power for power in range(9) for step in (1, 2, 5) if step * 10**power <= top])
+    bar.minorticks_off()  # their labels are mathtext, which a page's figures show as source
     return axes

@@ -59,7 +59,7 @@ def against_count(
     figure, axes = canvas()
     known = ~np.isnan(values)
     colours = coloured(axes, np.nonzero(known)[0], data["domains"], "domain")
-    axes.scatter(train[known], values[known], drawing.dot_size(known.sum()), colours, alpha=0.65, linewidths=0)
+    axes.scatter(train[known], values[known], drawing.dot_size(len(colours)), colours, alpha=0.65, linewidths=0)
     drawing.count_axis(axes, train.max())
     for mask in shot_groups(train, **data["shots"]).values():
         if (counts := train[mask & known]).size:
@@ -130,7 +130,7 @@ def confusion(cells: np.ndarray, classes: Sequence[str]) -> Figure:
 
 def _write_in(axes: Axes, values: np.ndarray, form: str, dark: np.ndarray) -> None:
     if len(values) <= MOST_WRITTEN:
-        for row, column in np.argwhere(~np.isnan(values)):
+        for row, column in np.argwhere(~np.isnan(values)).tolist():
             look = {"ha": "center", "va": "center", "fontsize": 7.5, "color": "white" if dark[row, column] else INK}
             axes.text(column, row, form.format(values[row, column]), look, in_layout=False)
 

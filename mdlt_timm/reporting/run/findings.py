@@ -48,7 +48,7 @@ def classes(test: Predictions, names: list[str], train: np.ndarray, metrics: dic
     return {
         **_split(rows, recalls, test, test.labels),
         "untested": [names[n] for n in np.argsort(-train, kind="stable") if not recalls.images[n]],
-        "to_label": [rows[n] for n in sorted(missed, key=lambda n: -worth[n])],
+        "to_label": [rows[n] | {"worth": round(worth[n], 9)} for n in sorted(missed, key=lambda n: -worth[n])],
         "confusions": [
             {"label": rows[label], "prediction": names[prediction], "images": images, "groups": groups}
             for label, prediction, images, groups in confused[confused[:, 3] > 1][:MOST_ROWS].tolist()
