@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import Image, TiffImagePlugin
 
 Range = Sequence[float]  # the values that become black and white
 
@@ -16,6 +16,9 @@ NO_DATA = 1e30  # float rasters mark gaps with the largest number there is
 HOT_PIXELS = 0.001  # at most this share; more are bright spots that belong to the picture
 MOST_SAMPLED = 512  # pixels on a side
 DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([LBN])")
+
+# Pillow can unpack 64-bit floats, which NumPy makes by default, but lists no such TIFF.
+TiffImagePlugin.OPEN_INFO.setdefault((b"II", 1, (3,), 1, (64,), ()), ("F", "F;64F"))
 
 
 class Values(NamedTuple):
@@ -42,31 +45,37 @@ def rounded(low: float, high: float) -> tuple[float, float]:
     return low, high if high > low else low + 1
 
 
-def low_bytes(image: Image.Image, data: bytes) -> Image.Image | None:
-    """The lower 8 bits of an image of 16-bit colour, not yet loaded. Pillow keeps only the upper ones."""
+def colour_values(image: Image.Image, data: bytes) -> np.ndarray | None:
+    """The values in a file of 16-bit colour, or of grey with alpha, of which Pillow keeps only the upper 8 bits.
 
-    def swapped(layout: re.Match[str]) -> str:
-        little_endian = layout[2] == "L" or (layout[2] == "N" and sys.byteorder == "little")
-        return layout[1] + ("B" if little_endian else "L")
-
-    tiles = []
-    for tile in getattr(image, "tile", ()):
-        layout, *rest = tile.args if isinstance(tile.args, tuple) and tile.args else (tile.args,)
-        if not (match := DEEP_COLOUR.fullmatch(str(layout))):
-            return None
-        tiles.append(tile._replace(args=(swapped(match), *rest) if rest else swapped(match)))
-    if not tiles:
+    `image` is not loaded yet. The file is decoded once more, as if its bytes came in the other order.
+    """
+    if not (tiles := getattr(image, "tile", None)):
         return None
-    again = Image.open(io.BytesIO(data), formats=[image.format or ""])
-    again.tile = tiles
-    return again
+    arguments = [tile.args if isinstance(tile.args, tuple) and tile.args else (tile.args,) for tile in tiles]
+    layout, *rest = arguments[0]
+    if tiles[0].codec_name == "ppm" and (layout, *rest) == ("RGB", 65535):
+        values = np.frombuffer(data, ">u2", 3 * image.width * image.height, tiles[0].offset)
+        return values.reshape(image.height, image.width, 3)
+    if layout == "LA;16B":
+        other, channels = "RGBA", [1, 1, 1]
+    elif deep := DEEP_COLOUR.fullmatch(str(layout)):
+        little_endian = deep[2] == "L" or (deep[2] == "N" and sys.byteorder == "little")
+        other, channels = deep[1] + ("B" if little_endian else "L"), [0, 1, 2]
+    else:
+        return None
+    low = Image.open(io.BytesIO(data), formats=[image.format or ""])
+    low.tile = [
+        tile._replace(args=(other, *each[1:]) if rest else other) for tile, each in zip(tiles, arguments, strict=True)
+    ]
+    return np.asarray(image)[..., :3].astype(np.uint16) << 8 | np.asarray(low)[..., channels]
 
 
-def to_eight_bits(image: Image.Image, low: Image.Image | None, value_range: Range | None) -> tuple[Image.Image, Values]:
-    """`low` is from `low_bytes`. Without a `value_range`, the image's own values give one."""
-    values = np.array(image, dtype=np.float32)
-    if low:
-        values = values[..., :3] * 256 + np.asarray(low)[..., :3]
+def to_eight_bits(
+    image: Image.Image, colour: np.ndarray | None, value_range: Range | None
+) -> tuple[Image.Image, Values]:
+    """`colour` is from `colour_values`. Without a `value_range`, the image's own values give one."""
+    values = np.array(image if colour is None else colour, dtype=np.float32)
     step = -(-max(image.size) // MOST_SAMPLED)
     sample = values[::step, ::step]
     sample = sample[np.abs(sample) < NO_DATA]

@@ -80,6 +80,8 @@ def decode(
     except UnidentifiedImageError:
         formats = "JPEG, PNG, WebP, TIFF, BMP, GIF, PPM, JPEG 2000, AVIF or HEIC"
         reason = f"not a {formats} image" if data else "the file is empty"
+        if data.startswith((b"II*\0", b"MM\0*")):
+            reason = "a damaged TIFF, or one of float colour or many channels: save it as 16-bit RGB or grey"
     except Image.DecompressionBombError:
         reason = f"over the limit of {MAX_PIXELS:,} pixels"
     except (MemoryError, UnreadableImage):
@@ -95,7 +97,7 @@ def _decode(data: bytes, size: int, value_range: depth.Range | None, as_publishe
         raise Image.DecompressionBombError
     jpeg = image.format in ("JPEG", "MPO")
     verbatim = jpeg and image.mode in ("RGB", "L") and not cut
-    low_bytes = None if jpeg else depth.low_bytes(image, data)
+    colour = None if jpeg else depth.colour_values(image, data)
     shorter, longer = sorted(image.size)
     reduced = 0 < size < shorter
     box = None
@@ -107,8 +109,8 @@ def _decode(data: bytes, size: int, value_range: depth.Range | None, as_publishe
     orientation, taken = _camera_notes(image)
     profile = None if as_published else image.info.get("icc_profile")
     values = None
-    if low_bytes or image.mode.startswith(("I", "F")):
-        image, values = depth.to_eight_bits(image, low_bytes, value_range)
+    if colour is not None or image.mode.startswith(("I", "F")):
+        image, values = depth.to_eight_bits(image, colour, value_range)
     if image.mode == "CMYK":
         image, profile = to_srgb(image, profile) or image, None
     image = _flatten(image)

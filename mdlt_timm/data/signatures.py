@@ -33,16 +33,17 @@ CHUNK = 1024  # images; their floats stay in the processor's cache
 
 
 def thumbnail(image: Image.Image) -> bytes:
-    if (blocks := (_block(image.width), _block(image.height))) != (1, 1):
-        image = image.reduce(blocks)
-    image = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR)
+    across, down = _block(image.width), _block(image.height)
+    box = 0, 0, image.width / across, image.height / down
+    image = image.reduce((across, down)) if across * down > 1 else image
+    image = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, box)
     return (image if image.mode == "RGB" else image.convert("RGB")).tobytes()
 
 
 @lru_cache(maxsize=4096)
 def _block(side: int) -> int:
-    """Averaging blocks first is quicker. They must divide the side, or a part block would overweight the border."""
-    return max(block for block in range(1, max(1, side // (4 * SIDE)) + 1) if not side % block)
+    """Averaging blocks first is quicker. The last must be nearly whole, or it would overweight the border."""
+    return max(block for block in range(1, max(1, side // (4 * SIDE)) + 1) if 3 * (-side % block) <= block)
 
 
 def signatures(thumbnails: Sequence[bytes]) -> np.ndarray:
@@ -54,7 +55,8 @@ def signatures(thumbnails: Sequence[bytes]) -> np.ndarray:
 
 def faint(thumbnail: bytes) -> bool:
     """Whether this thumbnail, or that of a copy, may be too flat to match anything."""
-    return bool(centred(signatures([thumbnail]))[2][0] < 2 * LEAST_CONTRAST)
+    grey = Image.frombytes("RGB", (SIDE, SIDE), thumbnail).convert("L").tobytes()
+    return bool(np.frombuffer(grey, dtype=np.uint8).std() < 2 * LEAST_CONTRAST)
 
 
 def to_column(signature: np.ndarray) -> pa.Array:

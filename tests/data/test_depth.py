@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mdlt_timm.data.images import open_image
-from mdlt_timm.data.prepare import prepare
-from tests.data.pictures import distance, encoded, jpegs, picture, put, refusal
+from mdlt_timm.data.images import UnreadableImage, open_image
+from mdlt_timm.data.prepare import convert, prepare
+from tests.data.pictures import count_decodes, distance, encoded, jpegs, picture, put, refusal
 
 RAMP = np.linspace(0, 1, 32 * 32).reshape(32, 32)
 NO_SPLIT = {"val_per_pair": 0, "test_per_pair": 0, "workers": 1}
@@ -86,30 +86,60 @@ def test_a_range_can_be_given_and_is_kept_with_the_split(tmp_path, mdlt):
         assert "two numbers" in refusal(mdlt, *command, "--value-range", *wrong)
 
 
+def test_only_the_packs_with_deep_images_are_read_twice(tmp_path, monkeypatch):
+    monkeypatch.setattr(convert, "PACK_IMAGES", 2)
+    decodes = count_decodes(monkeypatch, tmp_path)
+    prepared(tmp_path, {name: encoded(picture(name)) for name in "abcde"} | {"f": tiff(RAMP * 1000, "uint16")})
+    assert decodes() == 6 + 2
+
+
 def test_eight_bit_data_has_no_range(tmp_path):
     assert prepared(tmp_path, {"a": encoded(picture("a"))})[0] is None
 
 
-def colour_png(values):
+def deep_png(values):
     def chunk(kind, data):
         return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
-    header = struct.pack(">IIBBBBB", *values.shape[1::-1], 16, 2, 0, 0, 0)
+    header = struct.pack(">IIBBBBB", *values.shape[1::-1], 16, {2: 4, 3: 2, 4: 6}[values.shape[2]], 0, 0, 0)
     lines = b"".join(b"\0" + line.astype(">u2").tobytes() for line in values)
     return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(lines)) + chunk(b"IEND", b"")
 
 
-def colour_tiff(values, deflate):
-    data = values.astype("<u2").tobytes()
+def deep_tiff(values, kind, deflate):
+    data = values.astype(kind).tobytes()
     data = zlib.compress(data) if deflate else data
-    height, width, _ = values.shape
-    tags = {256: width, 257: height, 258: 16, 259: 8 if deflate else 1, 262: 2, 273: 122, 277: 3, 278: height}
-    entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in (tags | {279: len(data)}).items())
-    return b"II*\0" + struct.pack("<IH", 8, 9) + entries + bytes(4) + data
+    height, width, channels = np.atleast_3d(values).shape
+    tags = {256: width, 257: height, 258: 8 * int(kind[2]), 259: 8 if deflate else 1, 262: min(channels, 2), 273: 134}
+    tags |= {277: channels, 278: height, 279: len(data), 339: {"u": 1, "f": 3}[kind[1]]}
+    entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+    return b"II*\0" + struct.pack("<IH", 8, len(tags)) + entries + bytes(4) + data
 
 
-@pytest.mark.parametrize("write", [colour_png, lambda v: colour_tiff(v, False), lambda v: colour_tiff(v, True)])
-def test_twelve_bit_colour_keeps_every_level(write):
-    expected = picture("colour")
+def opaque(values):
+    return np.dstack([values, np.full(values.shape[:2], 65535)])
+
+
+WRITERS = {
+    "RGB png": deep_png,
+    "RGB png with alpha": lambda values: deep_png(opaque(values)),
+    "RGB tiff": lambda values: deep_tiff(values, "<u2", False),
+    "RGB tiff, deflated": lambda values: deep_tiff(values, "<u2", True),
+    "RGB ppm": lambda values: b"P6 16 12 65535\n" + values.astype(">u2").tobytes(),
+    "L png with alpha": lambda values: deep_png(opaque(values)),
+    "L tiff of doubles": lambda values: deep_tiff(values, "<f8", False),
+    "L tiff of doubles, deflated": lambda values: deep_tiff(values, "<f8", True),
+    "L jp2": lambda values: encoded(Image.fromarray(values.astype("uint16")), "JPEG2000"),
+}
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_twelve_bits_keep_every_level(kind):
+    expected = picture("colour").convert(kind.split()[0])
     values = (np.asarray(expected) * (4095 / 255)).round()
-    assert distance(open_image(write(values), value_range=(0, 4095)), expected) == 0
+    assert distance(open_image(WRITERS[kind](values), value_range=(0, 4095)), expected) == 0
+
+
+def test_float_colour_is_refused_with_the_fix():
+    with pytest.raises(UnreadableImage, match="save it as 16-bit"):
+        open_image(deep_tiff(np.zeros((4, 4, 3)), "<f4", False))

@@ -143,7 +143,9 @@ class Assignment:
             self.notes.setdefault("grouped", {})[kind] = {"sets": len(sets), "images": images, "largest": len(largest)}
             if not quietly:
                 example = " with ".join(self.catalog.paths[image] for image in largest[:2])
-                how_many = f"{images:,} images in {len(sets):,} sets of up to {len(largest):,}"
+                how_many = (
+                    f"{images:,} images in {len(sets):,} {'sets of up to' if sets[1:] else 'set of'} {len(largest):,}"
+                )
                 say(f"Kept within one split, as {kind}: {how_many}, such as {example}.")
 
     def _report_drawn(self, split: np.ndarray, drawn: list[int], grouped: bool) -> None:

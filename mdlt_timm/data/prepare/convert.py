@@ -86,10 +86,12 @@ def convert(locations: Sequence[Location], work: Path, how: Conversion, workers:
 def _pack(run: tuple[int, Sequence[Location]], work: Path, how: Conversion) -> Path:
     number, locations = run
     inputs = repr([(*where, _version(where.file)) for where in locations])
-    pack = work / f"{rng.key(number, repr(how), inputs):016x}.pack"
-    record = pack.with_suffix(".npz")
-    if record.exists():
-        return pack
+    for earlier in (how._replace(value_range=None), how):  # a range changes nothing in a pack of 8-bit images
+        pack = work / f"{rng.key(number, repr(earlier), inputs):016x}.pack"
+        if (record := pack.with_suffix(".npz")).exists():
+            with np.load(record) as stored:
+                if earlier == how or np.isnan(stored["facts"]["low"]).all():
+                    return pack
 
     def opened(data: bytes, size: int) -> Picture:
         return decode(data, size, None, how.value_range, how.as_published)
