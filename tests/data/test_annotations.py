@@ -197,6 +197,7 @@ def test_refusals(frames):
     table = coco()
     for make, message in [
         (lambda: detections({"other.jpg": []}), "none of the images in md.json"),
+        (lambda: detections({"D:/s3/IMG_0.JPG": [("1", 0.9, LEFT)]}), "none of the images in md.json"),
         (lambda: detections({"s1/IMG_0.JPG": []}), "no box for any labelled image"),
         (lambda: detections({"s1/IMG_0.JPG": [("1", 0.9, [1, 2])]}), "a bbox of four numbers"),
         (lambda: write("cut.json", '{"images": ['), "not valid JSON"),

@@ -108,6 +108,13 @@ def test_numbered_folders_may_be_splits_or_domains():
     assert_reads({path: (path[0], row[1], None) for path, row in expected.items()}, layout="domain/class")
 
 
+def test_a_test_folder_whose_subfolders_are_no_classes():  # VisDA
+    expected = arrange("{s}/{c}", {"train": "train", "validation": "val"})
+    touch("data/test/trunk01/1.jpg", "data/test/trunk02/1.jpg")
+    assert "--splits test=drop" in refused("data")
+    assert_reads(expected, {"dropped_splits": 2}, splits=["test=drop"])
+
+
 def test_a_site_that_saw_only_trains():
     touch("data/a/train/1.jpg", "data/b/bus/1.jpg", "data/c/bus/1.jpg")
     assert read("data").classes == ["bus", "train"]
@@ -207,6 +214,7 @@ def test_sibling_folders_are_never_one_class():
         ("{s}/{c}", {"splits": ["test=later"]}, "--splits takes NAME=train"),
         ("{s}/{c}", {"splits": ["test"]}, "--splits takes NAME=train"),
         ("images_00{n}/images", {}, "--split-file"),  # NIH's
+        ("fold{n}/{s}/{c}", {}, "Give one of them"),
         ("{s}_images", {}, "it holds train.csv"),
     ],
 )

@@ -253,10 +253,15 @@ def test_a_replaced_image_of_the_same_size_is_noticed(tmp_path, mdlt):
     assert jpegs(tmp_path / "out") == before
 
 
-def test_a_hub_repository_of_folders(tmp_path, hub):
+FILES = [{"split": split, "path": f"data/{split}/**"} for split in ("train", "Validation", "test")]
+CONFIGS = f"configs: {json.dumps([{'config_name': 'default', 'data_files': FILES}])}"
+
+
+@pytest.mark.parametrize("card", ["license: mit", CONFIGS], ids=["plain", "configs"])
+def test_a_hub_repository_of_folders(tmp_path, hub, card):
     from huggingface_hub import HfApi
 
-    put(arrange(tmp_path / "source", "data/{2}/{0}/{1}/x.jpg"), "README.md", b"---\nlicense: mit\n---\n")
+    put(arrange(tmp_path / "source", "data/{2}/{0}/{1}/x.jpg"), "README.md", f"---\n{card}\n---\n".encode())
     HfApi().create_repo("ada/pets", repo_type="dataset")
     HfApi().upload_folder(repo_id="ada/pets", folder_path=tmp_path / "source", repo_type="dataset")
     assert prepare("ada/pets", tmp_path / "out").name == "pets"

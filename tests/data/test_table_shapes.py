@@ -202,12 +202,35 @@ def test_splits_of_several_words_in_file_names():  # Caltech Camera Traps
 
 @pytest.mark.parametrize(
     ("column", "cells"),
-    [("Usage", ("Training", "PublicTest")), ("is_training_image", "10"), ("is_test", ("False", "True"))],
+    [
+        ("Usage", ("Training", "PublicTest")),
+        ("is_training_image", "10"),
+        ("train", "10"),
+        ("is_test", ("False", "True")),
+    ],
 )
 def test_a_split_column_of_another_name(column, cells):
     touch("0.jpg", "1.jpg")
     table = write("t.csv", [f"path,label,{column}", *(f"{n}.jpg,fox,{cell}" for n, cell in enumerate(cells))])
     assert splits(read(table)) == {"0.jpg": "train", "1.jpg": "test"}
+
+
+@pytest.mark.parametrize(("column", "cells"), [("phase", ("learn", "test")), ("data_split", "01")])
+def test_a_split_column_of_another_name_with_other_words(column, cells):
+    touch("0.jpg", "1.jpg")
+    table = write("t.csv", [f"path,label,{column}", *(f"{n}.jpg,fox,{cell}" for n, cell in enumerate(cells))])
+    assert f"--splits {cells[0]}=USE" in refused(table)
+
+
+def test_a_named_column_may_be_in_one_table_of_several():  # CelebA
+    touch("img/0.jpg", "img/1.jpg")
+    tables = [
+        write("attr.csv", ["image_id,Bald,Male", "0.jpg,1,-1", "1.jpg,1,1"]),
+        write("part.csv", ["image_id,partition", "0.jpg,0", "1.jpg,2"]),
+    ]
+    found = read("img", split_file=tables, label_column="Male", splits={0: "train", 2: "test"})
+    assert found.rows == {"0.jpg": ("img", "-1", "train"), "1.jpg": ("img", "1", "test")}
+    assert "Did you mean 'Male'" in refused("img", split_file=tables, label_column="Mael")
 
 
 def test_ham10000_has_ids_in_two_folders_and_a_copy_of_each(capsys):

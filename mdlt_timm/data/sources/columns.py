@@ -2,86 +2,31 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import compress
 from pathlib import PurePath
 
 from mdlt_timm.data.images import is_image
-from mdlt_timm.data.sources.base import folder_of, name_key
+from mdlt_timm.data.sources.base import folder_of, name_key, words
+from mdlt_timm.data.sources.cells import TRUE, URL, is_tick, tidied
+from mdlt_timm.data.sources.column_names import FOLDERS, IDS, RANKS, SWITCHES, USUAL, column_key, is_known
 from mdlt_timm.data.sources.reading import Reading
 from mdlt_timm.data.sources.table import NUMBER, SEVERAL, Table
 from mdlt_timm.errors import UserError, listing, unknown
 from mdlt_timm.runtime.progress import say
 
-# The usual names of each role's column, the most telling first.
-USUAL = {
-    "path": (
-        *("path", "image_path", "img_path", "file_path", "file_name", "file", "image", "img"),
-        *("image_name", "img_name", "relative_path"),
-    ),
-    "label": (
-        *("class_name", "label_name", "label", "class", "category", "target", "labels", "cls", "category_name"),
-        *("species", "common_name", "scientific_name", "diagnosis", "dx", "finding_labels"),
-        *("category_id", "class_id", "label_id", "y"),
-    ),
-    "domain": (
-        *("domain", "env", "environment", "domain_name"),
-        *(place + end for place in ("location", "site", "hospital", "station") for end in ("", "_name", "_id")),
-        *("placename", "deployment_id", "deployment"),
-    ),
-    "split": ("split", "set", "subset", "partition"),
-    "group": (
-        *("patient_id", "patient", "subject_id", "case_id", "lesion_id", "study_id", "slide_id"),
-        *("seq_id", "sequence_id", "event_id", "burst_id", "video_id"),
-    ),
-}
-IDS = ("image_id", "img_id", "isic_id", "id_code", "id")  # paths without an extension, if nothing better is there
-FOLDERS = ("relative_path", "folder", "directory", "dir", "subfolder", "folder_name", "folder_path")
-RANKS = ("genus", "family", "order", "class")
-# Columns of true and false: the split of each.
-SWITCHES = {
-    **dict.fromkeys(("is_train", "is_training", "is_training_image", "is_training_img"), ("train", "test")),
-    **dict.fromkeys(("is_valid", "is_val"), ("val", "train")),
-    "is_test": ("test", "train"),
-}
-TRUE = re.compile(r"1([.,]0+)?(e\+0+)?|true|yes", re.IGNORECASE)
-FALSE = re.compile(r"0([.,]0+)?(e[+-]\d+)?|false|no", re.IGNORECASE)
-# What spreadsheets and databases write for no value. `NA` and `None` may be names, except among numbers or as groups.
-NO_VALUE = re.compile(r"#(N/A|NV|(VALUE|REF|DIV/0|NUM|NULL|SPILL)!|NAME\?)|N/A|n/a|NaN|NULL|<NA>|\\N|No CV Result")
-NO_NUMBER = {"na", "nan", "none", "null", "-", "?"}
-THOUSANDS = re.compile(r"(?<=\d)[\xa0\u202f](?=\d{3}\b)")
-URL = re.compile(r"[a-z][a-z\d]+://", re.IGNORECASE)
-
-
-def _is_tick(cell: str) -> bool:
-    return bool(TRUE.fullmatch(cell) or FALSE.fullmatch(cell))
-
-
-def _key(name: str) -> str:
-    """`Patient ID`, `patientID` and `patient_id` are one."""
-    return re.sub(r"[\W_]+", "", name_key(name).lower())
-
-
-_KNOWN = {role: set(map(_key, names)) for role, names in USUAL.items()}
-_KNOWN["path"] |= set(map(_key, IDS))
-
-
-def is_known(column: str, named: Mapping[str, str], *roles: str) -> bool:
-    """Whether a header's cell names the column of one of `roles`, or of any role."""
-    key = _key(column)
-    return bool(key) and any(
-        key in _KNOWN[role] or (not key.isdigit() and key in map(_key, [given, *given.split("+")]))
-        for role in roles or USUAL
-        for given in [named.get(role, "")]
-    )
-
 
 class Columns:
     """A table's cells by role, in `cells`; `titles` has the columns that they came from."""
 
-    def __init__(self, table: Table, reading: Reading, needed: str | None, *, images: bool = False) -> None:
-        """The role `needed` must have a column. With `images`, the rows come with their images, and need no path."""
+    def __init__(
+        self, table: Table, reading: Reading, needed: str | None, *, images: bool = False, alone: bool = True
+    ) -> None:
+        """The role `needed` must have a column. With `images`, the rows come with their images, and need no path.
+
+        Unless the table is `alone`, a column that the user named may be another table's; `absent` then has the error.
+        """
         self.table, self.reading, self.images = table, reading, images
         self.names = table.header or [str(number) for number in range(1, len(table.cells) + 1)]
         self.values = cache(lambda at: set(table.cells[at]) - {""})
@@ -92,17 +37,25 @@ class Columns:
         named = {**table.roles, **reading.columns}
         if not table.header:  # names are meant for the other tables
             named = {role: column for role, column in named.items() if re.fullmatch(r"[\d+]*", column)}
+        self.absent: dict[str, UserError] = {}
         for role, column in named.items():
-            if column:
-                self._take(role, *self._named(column))
+            try:
+                if column:
+                    self._take(role, *self._named(column))
+            except UserError as error:
+                if alone:
+                    raise
+                self.absent[role] = error
         for role in ("path", "split", "domain", "group", "label"):
-            if role not in named:
+            if role not in named or (role == "path" and role in self.absent):
                 getattr(self, f"_find_{role}")()
         if needed and needed not in self.cells:
+            if needed in self.absent:
+                raise self.absent[needed]
             there = listing(self.names, 12) or "(nothing)"
             raise UserError(f"{table.name} has no {needed} column among {there}. Name it with --{needed}-column.")
         for role in self.cells.keys() - {"path"}:
-            self.cells[role] = _tidy(self.cells[role], role)
+            self.cells[role] = tidied(self.cells[role], role)
 
     def of(self, role: str) -> list[str]:
         return self.cells.get(role) or [""] * len(self.table)
@@ -117,7 +70,7 @@ class Columns:
 
     def _at(self, name: str) -> int | None:
         """The column with this name, spelled as closely as there is one."""
-        for key in (name_key, _key):
+        for key in (name_key, column_key):
             if found := [at for at, column in enumerate(self.names) if column and key(column) == key(name)]:
                 if key is name_key and len(found) > 1:
                     raise UserError(f"{self.table.name} has two columns called {self.names[found[0]]!r}. Rename one.")
@@ -155,7 +108,7 @@ class Columns:
         return 2 * sum(map(bool, map(test, sample))) > len(sample)
 
     def _is_binary(self, at: int) -> bool:
-        return bool(self.names[at]) and all(map(_is_tick, self.values(at)))
+        return bool(self.names[at]) and all(map(is_tick, self.values(at)))
 
     def _find_path(self) -> None:
         if self.images:
@@ -182,20 +135,25 @@ class Columns:
             self._take("path", *folders[:1] * bare, at)
 
     def _is_folder(self, at: int) -> bool:
-        return _key(self.names[at]) in map(_key, FOLDERS) or self._mostly(at, re.compile(r"[/\\]").search)
+        return column_key(self.names[at]) in map(column_key, FOLDERS) or self._mostly(at, re.compile(r"[/\\]").search)
 
     def _find_split(self) -> None:
         splits = self.reading.splits
-        for at in self._usual(USUAL["split"]):
+        worded = [at for at in self.free if {"split", "partition"} & set(words(self.names[at]))]
+        for at in self._usual(USUAL["split"]) + [at for at in worded if 1 < len(self.values(at)) <= 10]:
             return self._take("split", at)
-        for name, (true, false) in SWITCHES.items():
+        # Among one-hot columns, `train` is a vehicle.
+        bare = {"train": SWITCHES["is_train"], "test": SWITCHES["is_test"]}
+        for name, (true, false) in (
+            SWITCHES | bare if "label" in self.cells or self._usual(USUAL["label"]) else SWITCHES
+        ).items():
             for at in filter(self._is_binary, self._usual([name])):
                 cells = [cell and (true if TRUE.fullmatch(cell) else false) for cell in self.table.cells[at]]
                 return self._take("split", at, cells=cells)
         for at in self.free:
             if len(values := self.values(at)) <= 10 and not is_known(self.names[at], {}, "label", "domain"):
                 uses = [splits.plainly(value) for value in values if not value.isdigit()]
-                if len(set(uses) - {None}) > 1 or (uses and all(uses) and set(uses) != {"train"}):
+                if "test" in uses or len(set(uses) - {None}) > 1 or (uses and all(uses) and set(uses) != {"train"}):
                     return self._take("split", at)
         return None
 
@@ -212,10 +170,10 @@ class Columns:
         found = [at for at in self._usual(USUAL["group"]) if len(self.values(at)) > 1]
         if not found:
             return
-        cells, used = _tidy(self.table.cells[found[0]], "group"), found[:1]
+        cells, used = tidied(self.table.cells[found[0]], "group"), found[:1]
         for at in found[1:]:
             if not all(cells):
-                others = _tidy(self.table.cells[at], "group")
+                others = tidied(self.table.cells[at], "group")
                 cells = [
                     cell or (other and f"{self.names[at]} {other}") for cell, other in zip(cells, others, strict=True)
                 ]
@@ -225,10 +183,10 @@ class Columns:
     def _find_label(self) -> None:
         ranks = self._usual(RANKS)
         usual = [at for at in self._usual(USUAL["label"]) if self.values(at)]
-        usual = [at for at in usual if _key(self.names[at]) != "y" or self._at("x") is None]
+        usual = [at for at in usual if column_key(self.names[at]) != "y" or self._at("x") is None]
         species = self._usual(("common_name", "scientific_name", "species"))
         # In a taxonomy, `class` is Aves or Mammalia.
-        taxonomy = any(_key(self.names[at]) != "class" or self.values(at) & {"Aves", "Mammalia"} for at in ranks)
+        taxonomy = any(column_key(self.names[at]) != "class" or self.values(at) & {"Aves", "Mammalia"} for at in ranks)
         if species and taxonomy:
             usual = [at for at in usual if at not in ranks]
         if species and (taxonomy or self._at("is_blank") is not None) and (not usual or usual[0] in species):
@@ -238,14 +196,14 @@ class Columns:
             self._take("label", fullest if usual[0] in species and "" in self.table.cells[usual[0]] else usual[0])
         elif not self.table.header:
             self._label_without_header()
-        elif len(binary := [at for at in self.free if self.names[at] and self._mostly(at, _is_tick)]) > 1:
+        elif len(binary := [at for at in self.free if self.names[at] and self._mostly(at, is_tick)]) > 1:
             self._one_hot(binary)
         elif len(self.names) == 2 and self.free and len(set(map(folder_of, self.cells.get("path", [])))) == 1:
             self._take("label", self.free[0])
 
     def _taxa(self, columns: list[int]) -> list[str]:
         """The finest name that each row has."""
-        names = [_tidy(self.table.cells[at], "label") for at in columns]
+        names = [tidied(self.table.cells[at], "label") for at in columns]
         species, genus, blank = map(self._at, ("species", "genus", "is_blank"))
         if species in columns and genus is not None:
             pairs = zip(self.table.cells[genus], names[columns.index(species)], strict=True)
@@ -297,7 +255,7 @@ class Columns:
         empty = [at for at in self.free if binary[0] < at < binary[-1] and not self.values(at) and self.names[at]]
         binary = sorted(binary + empty)
         names = [self.names[at] for at in binary]
-        odd = [cell for at in binary for cell in sorted(self.values(at)) if not _is_tick(cell)]
+        odd = [cell for at in binary for cell in sorted(self.values(at)) if not is_tick(cell)]
         if not odd:
             ticked = Counter(self._ticked(binary))
             position = {name: number for number, name in enumerate(names)}
@@ -314,21 +272,3 @@ class Columns:
             f"{f' (one cell holds {odd[0]!r})' if odd else ''}. Pass --label-column "
             f"with one of them, with several as in '{names[0]}+{names[1]}', or with none to use the folders."
         )
-
-
-def _tidy(cells: list[str], role: str) -> list[str]:
-    """Without the marks of a missing value, and without the `.0` that a spreadsheet gives whole numbers."""
-    tidy = {cell: "" if NO_VALUE.fullmatch(cell) else THOUSANDS.sub("", cell) for cell in set(cells)}
-    names = {cell for cell in tidy.values() if cell and cell.lower() not in NO_NUMBER}
-    numbers = bool(names) and all(map(NUMBER.fullmatch, names))
-    if numbers or role in ("group", "split"):
-        tidy = {
-            cell: (name.partition(".")[0] if numbers else name) if name in names else "" for cell, name in tidy.items()
-        }
-    if role == "label":
-        # NIH's `Effusion|Mass`. A mark separates labels if some cell's parts are all labels in their own right.
-        for mark in "|;,":
-            parts = {cell: [part.strip() for part in name.split(mark)] for cell, name in tidy.items() if mark in name}
-            if any(names.issuperset(each) for each in parts.values()):
-                tidy |= {cell: SEVERAL.join(each) for cell, each in parts.items()}
-    return [tidy[cell] for cell in cells]

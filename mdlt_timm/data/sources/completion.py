@@ -1,7 +1,7 @@
 """What the folders of a table's images say that its rows don't. A cell always beats a folder."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from mdlt_timm.data.sources.base import folder_of, name_key
 from mdlt_timm.data.sources.folders import check_guess
@@ -93,7 +93,7 @@ def _named_numbers(rows: list[SourceRow], folders: list[str]) -> tuple[list[str]
     if not all(NUMBER.fullmatch(label) for label in set(labels) - {""}):
         return labels, []
     # One numbering holds for all rows, or each table and domain has its own: copies of a data set differ in it.
-    scopes: list[Hashable]
+    scopes: Sequence[Hashable]
     for scopes in ([None] * len(rows), [(row.table, row.domain) for row in rows]):
         cells: dict[Hashable, Counter[tuple[str, str]]] = defaultdict(Counter)
         for (scope, folder, label), count in Counter(zip(scopes, folders, labels, strict=True)).items():

@@ -13,10 +13,10 @@ from braceexpand import braceexpand
 from mdlt_timm.data.images import is_image, is_junk
 from mdlt_timm.data.sources.archives import ARCHIVE, archive_files, is_archive
 from mdlt_timm.data.sources.base import Files, Location, Source, name_key
-from mdlt_timm.data.sources.columns import USUAL
+from mdlt_timm.data.sources.column_names import USUAL
 from mdlt_timm.data.sources.crops import crop, names_classes
 from mdlt_timm.data.sources.folders import folder_files, from_folders
-from mdlt_timm.data.sources.hub import CARD, hub_id, selects_files, snapshot
+from mdlt_timm.data.sources.hub import CARD, configurations, hub_id, snapshot
 from mdlt_timm.data.sources.huggingface import SAVED, dataset_rows, embeds_images, from_huggingface
 from mdlt_timm.data.sources.prepared import is_prepared, prepared_rows
 from mdlt_timm.data.sources.reading import Reading
@@ -102,7 +102,7 @@ def _local(
         embedded = [folder / file for file in others if embeds_images(folder / file)]
         if embedded and not (tables and images):
             # Without a card that names the files, `datasets` would pass over those of a split that it doesn't know.
-            given = [folder] if reading.subset or selects_files(folder / CARD) else embedded
+            given = [folder] if reading.subset or configurations(folder / CARD) else embedded
             return _dataset(name, list(map(str, given)), tables, reading, scratch)
         out = scratch.parent.resolve()  # may lie in the source, and its tars are none of it
         archives = [folder / file for file in others if is_archive(file) and (folder / file).resolve().parent != out]

@@ -8,7 +8,7 @@ from os.path import dirname, realpath
 
 from mdlt_timm.data.images import UnreadableImage, is_image
 from mdlt_timm.data.sources.base import Files, name_key
-from mdlt_timm.data.sources.columns import URL
+from mdlt_timm.data.sources.cells import URL
 from mdlt_timm.data.sources.rows import SourceRow
 from mdlt_timm.data.sources.split_names import announced
 from mdlt_timm.errors import UserError, listing
@@ -27,6 +27,10 @@ def _key(path: str) -> str:
 def _tails(path: str) -> list[str]:
     """`a/b/c`, `b/c` and `c`."""
     return list(accumulate(reversed(path.split("/")), lambda tail, name: f"{name}/{tail}"))[::-1]
+
+
+def _is_absolute(path: str) -> bool:
+    return path.startswith("/") or path[1:3] == ":/"
 
 
 def _shared_folders(paths: Sequence[str]) -> list[str]:
@@ -53,11 +57,17 @@ class Finder:
         if 2 * found.count(None) <= len(rows):
             return found
         paths = self._shortened([row.path for row in rows])
+        # A path that lost folders must not gain others: `D:/site1/7.jpg` is not `site2/7.jpg`.
+        moved = [_is_absolute(row.path) for row in rows]
+        found = [
+            known or (self._in_place(path) if cut else None)
+            for known, path, cut in zip(found, paths, moved, strict=True)
+        ]
         taken = set(found)
         options = {
             at: self._anywhere(path, taken) or self._anywhere(row.alias, taken)
             for at, (known, path, row) in enumerate(zip(found, paths, rows, strict=True))
-            if not known
+            if not known and not moved[at]
         }
         beside = f"{dirname(realpath(rows[0].table))}/"
         hints: list[Callable[[str, int], object]] = [
@@ -94,7 +104,7 @@ class Finder:
 
     @cached_property
     def _by_tail(self) -> dict[str, list[str]]:
-        by_tail = defaultdict(list)
+        by_tail: dict[str, list[str]] = defaultdict(list)
         for key, paths in self._by_key.items():
             for tail in _tails(key):
                 by_tail[tail] += paths
@@ -117,7 +127,7 @@ class Finder:
         # As little of a URL as tells it from the others, since downloads are often put in one folder.
         depths = range(1, max(map(len, urls.values()), default=0))
         keep = next((n for n in depths if len({tuple(parts[-n:]) for parts in urls.values()}) == len(urls)), 0)
-        absolute = sorted(path for path in set(paths) if path.startswith("/") or path[1:3] == ":/")
+        absolute = sorted(path for path in set(paths) if _is_absolute(path))
         shared = _shared_folders(absolute)
         cuts = list(accumulate((len(name) + 1 for name in shared), initial=0))
 
@@ -126,7 +136,7 @@ class Finder:
             return next((path.removeprefix(root) for root in own if path.startswith(root)), path)
 
         foreign, sample = set(absolute), absolute[:: len(absolute) // 500 + 1]
-        cut = max(cuts, key=lambda cut: sum(_key(local(path, cut)) in self._by_tail for path in sample))
+        cut = max(cuts, key=lambda cut: sum(bool(self._in_place(local(path, cut))) for path in sample))
         return [local(path, cut) for path in paths]
 
     def _anywhere(self, path: str, taken: set[str | None]) -> list[str]:

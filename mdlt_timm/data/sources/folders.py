@@ -1,7 +1,8 @@
 """A source that is folders of images and nothing else."""
 
 import re
-from collections import Counter
+import shlex
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from mdlt_timm.data.images import is_image, walk
@@ -75,13 +76,25 @@ def _doubt(labelled: dict[str, Meaning], counts: Counter[str], reading: Reading)
             "as <domain>/<class>, no class is in two domains. Pass --layout class/group (or 'class/*') if the upper "
             "level is the class, '*/class' if the lower is, or domain/class if that is right."
         )
-    if not any(known.split for known in labelled.values()):
-        domains = sorted({known.domain for known in labelled.values()})
-        if domains == ["0", "1", "2"] or (len(domains) > 1 and all(map(VAGUE.fullmatch, domains))):
+    domains = sorted({known.domain for known in labelled.values()})
+    by_split: dict[str, set[str]] = defaultdict(set)
+    for known in labelled.values():
+        by_split[known.split].add(name_key(known.label))
+    trained = {label for split, some in by_split.items() if reading.splits.loosely(split) == "train" for label in some}
+    for split, some in by_split.items():
+        if trained and reading.splits.loosely(split) == "test" and not some & trained:
             return (
-                f"{listing(domains, 3)} may be domains or splits. Pass --layout domain/class, "
-                f"or say what each split is for, as in --splits {domains[0]}=train {domains[-1]}=test."
+                f"the folders in {split}, such as {min(some)}, are none of the training classes. "
+                f"Pass --splits {shlex.quote(split)}=drop if they are no labels, or else --layout."
             )
+    vague = len(domains) > 1 and all(map(VAGUE.fullmatch, domains))
+    if by_split.keys() != {""} and vague:
+        return f"{listing(domains, 3)} may split the same images in several ways. Give one of them, or pass --layout."
+    if by_split.keys() == {""} and (vague or domains == ["0", "1", "2"]):
+        return (
+            f"{listing(domains, 3)} may be domains or splits. Pass --layout domain/class, "
+            f"or say what each split is for, as in --splits {domains[0]}=train {domains[-1]}=test."
+        )
     for known in labelled.values():
         if known.split == known.label and reading.splits.plainly(known.label) == "test":
             return (

@@ -18,7 +18,7 @@ from charset_normalizer import from_bytes
 
 from mdlt_timm.data.images import SUFFIXES, is_image
 from mdlt_timm.data.sources.base import name_key
-from mdlt_timm.data.sources.columns import is_known
+from mdlt_timm.data.sources.column_names import is_known
 from mdlt_timm.data.sources.split_names import SplitNames
 from mdlt_timm.data.sources.table import NUMBER, Table, is_plain, text
 from mdlt_timm.errors import UserError
@@ -123,7 +123,7 @@ def _with_images(name: str, tables: list[Table], named: Mapping[str, str]) -> li
 def from_text(name: str, data: bytes, named: Mapping[str, str]) -> Table:
     content = decoded(name, data)
     top = [line.strip() for line in islice(io.StringIO(content, newline=None), HEADER_WITHIN)]
-    scores = []
+    scores: list[tuple[int, int, int, int, str]] = []
     for delimiter in DELIMITERS:
         rows = [_cells(line, delimiter) for line in top]
         known = max((_known(cells, named) for cells in rows), default=0)
@@ -205,7 +205,8 @@ def _is_like_the_rest(rows: list[list[str]]) -> bool:
 def _list(name: str, content: str, named: Mapping[str, str], form: re.Pattern[str]) -> Table:
     """Lines of a path, and then perhaps a label and more, with spaces between them."""
     header: list[str] = []
-    lines, paths, rests = [], [], []
+    lines: list[int] = []
+    paths, rests = [], []
     for number, line in enumerate(map(str.strip, io.StringIO(content, newline=None)), 1):
         if not lines and _known(line.split(), named) and not line.startswith("#"):
             header = line.split()

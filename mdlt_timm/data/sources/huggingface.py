@@ -91,7 +91,7 @@ def dataset_rows(
 ) -> tuple[list[SourceRow], list[str]]:
     """The rows of all of a dataset's splits, and its classes' order. It must have a column of the role `needed`."""
     splits, named = _load(sources, reading, scratch), reading.columns
-    rows = []
+    rows: list[tuple[str, SourceRow]] = []
     classes: list[str] = []
     for split_name, dataset in splits.items():
         images = [field.name for field in dataset.data.schema if _is_image(field.type)]

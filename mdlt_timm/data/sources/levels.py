@@ -48,8 +48,11 @@ def meanings(counts: Mapping[str, int], splits: SplitNames, layout: str | None =
 
 def with_test(known: Meaning, names: Iterable[str], splits: SplitNames) -> Meaning:
     """Whatever else the levels were taken for, what lies in a folder called `test` is a test image."""
-    tests = (name for name in names if splits.plainly(name) == "test")
-    return known if known.split else known._replace(split=min(tests, default=""))
+    names = list(names)
+    if known.split:  # a `test` further up only wraps the splits
+        below = names[names.index(known.split) + 1 :] if known.split in names else []
+        names = [name for name in below if name != known.label and splits.loosely(known.split) == "train"]
+    return known._replace(split=min((name for name in names if splits.plainly(name) == "test"), default=known.split))
 
 
 def _children(folders: list[Folder]) -> dict[Parts, dict[str, int]]:

@@ -12,8 +12,9 @@ from mdlt_timm.data.images import UnreadableImage, is_image
 from mdlt_timm.data.sources import formats
 from mdlt_timm.data.sources.base import MISSING, Files, Location, Source, inside, name_key
 from mdlt_timm.data.sources.camtrap import from_package, is_package
+from mdlt_timm.data.sources.cells import URL
 from mdlt_timm.data.sources.coco import from_coco, is_coco
-from mdlt_timm.data.sources.columns import URL, Columns
+from mdlt_timm.data.sources.columns import Columns
 from mdlt_timm.data.sources.completion import completed
 from mdlt_timm.data.sources.finder import Finder, usual_prefix
 from mdlt_timm.data.sources.reading import Reading
@@ -76,7 +77,8 @@ class Listing:
         self.classes: list[str] = []
         self.passed_over: dict[str, list[str]] = defaultdict(list)
         self._announced: list[dict[str, str]] = []
-        self._has_split_column = False
+        self._absent: dict[str, UserError] = {}  # by role, where a table lacks the column that the user named
+        self._present: set[str] = set()  # the roles that some table has a column for
 
     @property
     def rows(self) -> list[SourceRow]:
@@ -99,7 +101,9 @@ class Listing:
     def add(self, table: Table, *, roots: list[str] | None = None, prefix: str = "") -> None:
         if table.header and not len(table):
             raise UserError(f"{table.name} names no images. Give it a row for each.")
-        columns = Columns(table, self.reading, needed="path")
+        columns = Columns(table, self.reading, needed="path", alone=False)
+        self._absent = columns.absent | self._absent
+        self._present |= columns.cells.keys() - columns.absent.keys()
         if columns.titles not in self._announced:
             self._announced.append(columns.titles)
             columns.announce()
@@ -107,7 +111,6 @@ class Listing:
         in_name = (
             "" if "split" in columns.cells else splits.in_file(table.sheet) or splits.in_file(PurePath(table.name).stem)
         )
-        self._has_split_column |= "split" in columns.cells
         rows = []
         cells = zip(*map(columns.of, ("path", "label", "domain", "split", "group", "alias")), strict=True)
         for number, (path, labels, domain, split, group, alias) in enumerate(cells):
@@ -138,6 +141,8 @@ class Listing:
 
     def joined(self, name: str, files: Files, own: Sequence[SourceRow] = ()) -> Source:
         """Images that no row names are left out and counted; rows whose file is absent are missing images."""
+        for role in sorted(self._absent.keys() - self._present):
+            raise self._absent[role]
         finder, rows, remote = Finder(files), [], []
         for listed in self.tables:
             found = finder(listed)
@@ -158,7 +163,7 @@ class Listing:
                 + "Give the folder that the paths start from as the source, and the table as its --split-file."
             )
         rows = _merged(rows) if len(self.tables) > 1 else rows
-        by_name = not self._has_split_column and {row.split for row in rows} == {"train"}
+        by_name = "split" not in self._present and {row.split for row in rows} == {"train"}
         if own:
             rows = _filled(rows, own, split=by_name and any(row.split for row in own))
         rows, order = completed(name, rows, self.reading, only_train_by_name=by_name and not own)

@@ -10,7 +10,8 @@ from typing import Any
 from mdlt_timm.data.images import UnreadableImage, is_image
 from mdlt_timm.data.sources.archives import ARCHIVE, Members, archive_members
 from mdlt_timm.data.sources.base import Files, Source, folder_of
-from mdlt_timm.data.sources.columns import Columns, is_known
+from mdlt_timm.data.sources.column_names import is_known
+from mdlt_timm.data.sources.columns import Columns
 from mdlt_timm.data.sources.reading import Reading
 from mdlt_timm.data.sources.rows import TEXTS, SourceRow, from_rows
 from mdlt_timm.data.sources.table import SEVERAL, Table
