@@ -115,8 +115,11 @@ def _of_known_classes(
 
 def _positions(names: list[str], known: list[str]) -> list[int]:
     """Where each name is among `known`, or -1. Spellings count as one where `prepare` would join them."""
-    positions = {name_key(name): number for number, name in enumerate(known)}
-    return [positions.get(name_key(name), -1) for name in names]
+    exact, given = {name: number for number, name in enumerate(known)}, set(names)
+    alike = {
+        name_key(name): number for name, number in exact.items() if name not in given
+    }  # `AA` and `Aa` may be two classes
+    return [exact[name] if name in exact else alike.pop(name_key(name), -1) for name in names]
 
 
 def _commonest(exported: Exported, order: list[int]) -> int | None:

@@ -10,6 +10,7 @@ from PIL import Image
 
 import mdlt_timm
 from mdlt_timm.cli import main
+from mdlt_timm.inference.evaluate import _positions
 from mdlt_timm.runs.folder import RunFolder
 from tests import tiny
 
@@ -93,6 +94,11 @@ def test_evaluate_joins_spellings_as_prepare_does(tiny_run, tiny_shards, tmp_pat
     assert [metrics[key] for key in ("mean", "medium", "few", "zero")] == pytest.approx(
         [own[key] for key in ("mean", "medium", "few", "zero")]
     )
+
+
+def test_names_that_differ_only_in_case_stay_apart_where_either_side_has_both():
+    assert _positions(["Aa", "AA", "real world"], ["AA", "Real_World", "Aa"]) == [2, 0, 1]
+    assert _positions(["Aa", "AA"], ["AA"]) == [-1, 0]
 
 
 def test_predict_takes_one_path_and_prints_a_name_that_is_not_utf8(tiny_run, tmp_path, monkeypatch):
