@@ -1,7 +1,13 @@
 """Errors that the user can mend."""
 
 import difflib
+import re
 from collections.abc import Iterable
+
+
+def printable(text: str) -> str:
+    """With escapes in place of control characters, by which a user's name could steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], text)
 
 
 class UserError(Exception):

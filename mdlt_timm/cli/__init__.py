@@ -13,7 +13,7 @@ import time
 from collections.abc import Sequence
 from typing import NoReturn
 
-from mdlt_timm.errors import UserError
+from mdlt_timm.errors import UserError, printable
 from mdlt_timm.runtime import process
 
 COMMANDS = {
@@ -63,5 +63,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         if status == 130:
             return status
         time.sleep(5)  # if the first process has the same news, the launcher ends this one before it repeats them
-    print(f"mdlt: {message}", file=sys.stderr)
+    print(f"mdlt: {printable(message)}", file=sys.stderr)
     return status

@@ -6,12 +6,14 @@ from typing import Self
 
 from tqdm import tqdm
 
+from mdlt_timm.errors import printable
+
 PLAIN_EVERY_SECONDS = 15
 SETTLED_ADVANCES, SETTLED_SECONDS = 3, 2
 
 
 def say(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
+    tqdm.write(printable(message), file=sys.stderr)
 
 
 class Progress:
