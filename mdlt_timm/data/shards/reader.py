@@ -46,7 +46,7 @@ class Shards:
 
     def _index(self, *columns: str) -> pa.Table:
         with self.store.open(self.manifest.index) as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != self.manifest.index.sha256:  # type: ignore[arg-type]
+            if hashlib.file_digest(file, "sha256").hexdigest() != self.manifest.index.sha256:  # type: ignore[call-overload]
                 raise self._damaged(self.manifest.index.name)
             return pq.ParquetFile(file, pre_buffer=False).read(list(columns), use_threads=False)
 
