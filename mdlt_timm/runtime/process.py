@@ -17,6 +17,9 @@ def own() -> None:
     # OpenMP threads spin for milliseconds between operations. As soon as anything else wants a core, that slows a CPU
     # run tens of times; a short spin costs nothing on an idle machine.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+    # Mirrors of the Hub are set up with a timeout of decades, which overflows in its client's poll().
+    if (timeout := os.environ.get("HF_HUB_ETAG_TIMEOUT", "")).isdecimal():
+        os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(timeout), 24 * 3600))
 
 
 def restore_on_exit(stack: ExitStack) -> None:
