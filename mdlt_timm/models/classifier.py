@@ -9,10 +9,13 @@ from typing import Any
 
 import torch
 from timm.layers import ClassifierHead
+from timm.models.metaformer import MlpHead
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from mdlt_timm.errors import UserError
+
+LAST_LAYER = {ClassifierHead: "fc", MlpHead: "fc2"}  # of heads whose pooling or hidden layer belongs to the features
 
 
 @dataclass
@@ -105,7 +108,7 @@ def _branches(model: Any) -> Iterator[Branch]:
             for layer in module:
                 yield Branch(layer, start, start := start + layer.in_features)
         else:
-            yield Branch(module.fc if isinstance(module, ClassifierHead) else module)  # its pooling must stay
+            yield Branch(getattr(module, LAST_LAYER[type(module)]) if type(module) in LAST_LAYER else module)
 
 
 def _auxiliary(model: Any, branches: list[str]) -> list[str]:

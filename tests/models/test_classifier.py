@@ -44,3 +44,12 @@ def test_any_linear_map_of_timms_features_goes_in_and_comes_out(name):
 def test_a_classifier_of_tokens_is_never_passed_over_in_someone_elses_model():
     with pytest.raises(UserError, match="not one linear map"):
         Backbone(MODELS["volo"](), 48).own_head()
+
+
+@torch.no_grad()
+def test_the_hidden_layer_of_a_head_stays_with_the_features():
+    original, images = timm.models.MetaFormer(num_classes=5, depths=[1], dims=[8]).eval(), torch.rand(3, 3, 16, 16)
+    original.pretrained_cfg = timm.get_pretrained_cfg("caformer_s18").to_dict()
+    backbone = Backbone(copy.deepcopy(original), 16)
+    assert backbone.width == 32
+    torch.testing.assert_close(backbone.plain(**backbone.own_head())(images), original(images))
