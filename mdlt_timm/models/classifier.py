@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import Any, cast
 
 import torch
 from timm.layers import ClassifierHead
@@ -104,9 +105,8 @@ def _branches(model: Any) -> Iterator[Branch]:
     found = model.get_classifier()
     for module in found if isinstance(found, tuple) else (found,):  # distilled models have two
         if isinstance(module, nn.ModuleList):  # each layer reads a stretch of the features, as in CrossViT
-            start = 0
-            for layer in module:
-                yield Branch(layer, start, start := start + layer.in_features)
+            edges = accumulate((cast(nn.Linear, layer).in_features for layer in module), initial=0)
+            yield from (Branch(layer, *stretch) for layer, stretch in zip(module, pairwise(edges), strict=True))
         else:
             yield Branch(getattr(module, LAST_LAYER[type(module)]) if type(module) in LAST_LAYER else module)
 

@@ -1,11 +1,12 @@
 """Low-rank adapters, through peft, that train however a model uses its layers."""
 
 import copy
+import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-from peft import LoraConfig, LoraModel
+from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners import lora
 from torch import Tensor, nn
 
@@ -37,8 +38,9 @@ class Adapters:
         targets = targets or [name for name, layer in layers.items() if type(layer) is nn.Conv2d and layer.groups == 1]
         if not targets:
             raise UserError("this model has no plain linear or convolution layer for LoRA. Remove model.lora.")
-        config = LoraConfig(r=settings.rank, lora_alpha=settings.alpha, target_modules=targets)
-        self.wrapper = LoraModel(model, config, NAME)
+        exactly = "|".join(map(re.escape, targets))  # of a list, "conv1" would also name every block's "conv1"
+        config = LoraConfig(r=settings.rank, lora_alpha=settings.alpha, target_modules=exactly)
+        self.model = inject_adapter_in_model(config, model, NAME)
         self.layers: dict[str, Any] = {name: model.get_submodule(name) for name in targets}
         for layer in self.layers.values():
             layer.__class__ = Linear if isinstance(layer, lora.Linear) else Conv2d
@@ -76,4 +78,9 @@ class Adapters:
 
     def merged(self) -> Any:
         """A copy of the model, with the adapters added to its weights."""
-        return copy.deepcopy(self.wrapper).merge_and_unload()
+        model = copy.deepcopy(self.model)
+        for name, layer in list(model.named_modules()):  # peft's own loop takes DLA, with its `base_layer`, for one
+            if isinstance(layer, Linear | Conv2d):
+                layer.merge()
+                model.set_submodule(name, layer.get_base_layer())
+        return model

@@ -51,6 +51,21 @@ def test_each_adapter_gets_the_gradient_of_the_merged_weight(name):
         assert (up.grad.flatten(1) - expected).norm() <= 1e-2 * expected.norm(), path
 
 
+@pytest.mark.parametrize(("name", "arguments"), [("dla46_c", {}), ("skresnet18", {"channels": (32,) * 4})])
+@torch.no_grad()
+def test_a_models_own_names_do_not_mislead_the_adapters(name, arguments):
+    """DLA has a `base_layer`, as peft's layers do. SK-Net's `conv1` is a convolution, and in each block it is not."""
+    backbone, images = adapted(name, 32, arguments), torch.rand(2, 3, 32, 32)
+    before = backbone(images)
+    for weight in ups(backbone).values():
+        weight.normal_(std=0.02)
+    head = torch.randn(5, backbone.width)
+    plain = timm.create_model(name, num_classes=5, **arguments).eval()
+    plain.load_state_dict(backbone.plain(head, torch.zeros(5)).state_dict())
+    assert not torch.allclose(backbone(images), before, atol=1e-3)
+    torch.testing.assert_close(plain(images), backbone(images) @ head.T, atol=1e-3, rtol=1e-3)
+
+
 def test_an_adapter_that_a_model_goes_round_is_refused_and_one_of_an_unused_layer_is_not(monkeypatch):
     def skipping(self, x):
         return self.fc1(x)[..., : x.shape[-1]]
