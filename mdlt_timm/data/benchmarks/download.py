@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import httpx2
 
-from mdlt_timm.data.shards.streaming import transfer
+from mdlt_timm.data.shards.streaming import retry, transfer
 from mdlt_timm.errors import UserError
 from mdlt_timm.runtime.files import PARTIAL, exclusive, user_cache
 from mdlt_timm.runtime.progress import Progress, say
@@ -55,11 +55,9 @@ def _download(file: Download, path: Path) -> None:
     partial.touch()
     say(f"Downloading {file.name} to {path.parent}.")
     try:
-        transfer.retried(
-            lambda: _continue(file, partial), transfer.BRIEF, _is_transient, lambda: partial.stat().st_size
-        )
+        retry.retried(lambda: _continue(file, partial), transfer.BRIEF, _is_transient, lambda: partial.stat().st_size)
     except httpx2.HTTPError as error:
-        status = transfer.status_of(error)
+        status = retry.status_of(error)
         raise DownloadFailed(f"HTTP {status}" if status else str(error) or type(error).__name__) from None
     if not file.matches(partial):
         partial.unlink()
@@ -68,7 +66,7 @@ def _download(file: Download, path: Path) -> None:
 
 
 def _is_transient(error: Exception) -> bool:
-    return isinstance(error, httpx2.HTTPError) and not transfer.lasting_cause(error)
+    return isinstance(error, httpx2.HTTPError) and not retry.lasting_cause(error)
 
 
 def _continue(file: Download, partial: Path) -> None:
