@@ -13,6 +13,7 @@ Range = Sequence[float]  # the values that become black and white
 
 USUAL_WHITES = (1, 255, 1023, 4095, 16383, 65535)
 NO_DATA = 1e30  # float rasters mark gaps with the largest number there is
+GAP_MARKS = (-9999, -32768)  # or with one of these
 HOT_PIXELS = 0.001  # at most this share; more are bright spots that belong to the picture
 MOST_SAMPLED = 512  # pixels on a side
 DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([LBN])")
@@ -75,10 +76,14 @@ def to_eight_bits(
     image: Image.Image, colour: np.ndarray | None, value_range: Range | None
 ) -> tuple[Image.Image, Values]:
     """`colour` is from `colour_values`. Without a `value_range`, the image's own values give one."""
-    values = np.array(image if colour is None else colour, dtype=np.float32)
+    values = np.asarray(image if colour is None else colour)
+    if isinstance(image, TiffImagePlugin.TiffImageFile) and image.mode == "I":
+        unsigned = image.tag_v2.get(TiffImagePlugin.SAMPLEFORMAT, (1,)) == (1,)
+        values = values.view(np.uint32) if unsigned else values  # Pillow has signed 32-bit integers only
+    values = values.astype(np.float32)
     step = -(-max(image.size) // MOST_SAMPLED)
     sample = values[::step, ::step]
-    sample = sample[np.abs(sample) < NO_DATA]
+    sample = sample[(np.abs(sample) < NO_DATA) & ~np.isin(sample, GAP_MARKS)]
     own = extent(sample, HOT_PIXELS) if len(sample) else (0.0, 0.0)
     black, white = value_range or rounded(*own)
     values = np.nan_to_num(values, copy=False, nan=black).clip(black, white)

@@ -9,7 +9,7 @@ import numpy as np
 
 from mdlt_timm.config.schema import Augment, Data, Runtime
 from mdlt_timm.data.loading.subset import Overlap, Subset
-from mdlt_timm.data.shards.manifest import SPLITS, Manifest, Split
+from mdlt_timm.data.shards.manifest import OWN_RANGES, SPLITS, Manifest, Split
 from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.data.sources.base import name_key
 from mdlt_timm.errors import UserError, listing, unknown
@@ -59,7 +59,7 @@ def evaluate(
         order += sorted({*range(len(exported.classes))} - {*order})
         names = manifest.classes + [exported.classes[number] for number in order[len(manifest.classes) :]]
         head = {name: tensor[order] for name, tensor in exported.head.items()}
-        head["bias"][np.array(order) < 0] = -math.inf
+        head["bias"][[at for at, number in enumerate(order) if number < 0]] = -math.inf
         counts = subset.counts if seen else _training_counts(exported, subset, order)
         network = Network(exported.backbone, distributed, Augment(), trains=False)
         with closing(FeatureExtractor(network, shards, runtime)) as extractor:
@@ -72,10 +72,16 @@ def _check_pixels(about: dict[str, Any], manifest: Manifest) -> None:
     if about.get("crops") and not manifest.crops:
         raise UserError("the model reads a detector's crops, and these are whole frames. Prepare them with --boxes.")
     ours, theirs = about.get("value_range"), manifest.value_range
-    if ours and theirs and tuple(ours) != tuple(theirs):
+    scaled = f"from {theirs[0]:g} to {theirs[1]:g}" if theirs else "each by its own values"
+    if ours and (tuple(ours) != tuple(theirs) if theirs else OWN_RANGES in manifest.notes):
         raise UserError(
-            f"the model's images were scaled from {ours[0]:g} to {ours[1]:g}, and these from {theirs[0]:g} to "
-            f"{theirs[1]:g}. Prepare them again with --value-range {ours[0]} {ours[1]}."
+            f"the model's images were scaled from {ours[0]:g} to {ours[1]:g}, and these {scaled}. "
+            f"Prepare them again with --value-range {ours[0]} {ours[1]}."
+        )
+    if theirs and not ours:
+        say(
+            f"Warning: these images were scaled {scaled}, and the model has no such range. "
+            "`predict` scales each by its own values, as `prepare --value-range each` does."
         )
 
 
@@ -116,9 +122,8 @@ def _of_known_classes(
 def _positions(names: list[str], known: list[str]) -> list[int]:
     """Where each name is among `known`, or -1. Spellings count as one where `prepare` would join them."""
     exact, given = {name: number for number, name in enumerate(known)}, set(names)
-    alike = {
-        name_key(name): number for name, number in exact.items() if name not in given
-    }  # `AA` and `Aa` may be two classes
+    # `AA` and `Aa` may be two classes.
+    alike = {name_key(name): number for name, number in exact.items() if name not in given}
     return [exact[name] if name in exact else alike.pop(name_key(name), -1) for name in names]
 
 

@@ -143,3 +143,15 @@ def test_twelve_bits_keep_every_level(kind):
 def test_float_colour_is_refused_with_the_fix():
     with pytest.raises(UnreadableImage, match="save it as 16-bit"):
         open_image(deep_tiff(np.zeros((4, 4, 3)), "<f4", False))
+
+
+def test_unsigned_values_past_the_signed_limit():
+    signed = tiff((RAMP * 4e9).astype("uint32").view("int32"), "int32")
+    sample_format = struct.pack("<HHI", 339, 3, 1)
+    unsigned = signed.replace(sample_format + b"\2", sample_format + b"\1")
+    assert np.abs(np.asarray(open_image(unsigned))[..., 0] - 255 * RAMP).max() <= 1
+
+
+def test_gaps_in_a_raster_are_black_and_leave_the_range_alone():
+    image = open_image(tiff(np.where(RAMP < 0.25, -9999, RAMP), "float32"))
+    assert np.abs(np.asarray(image)[..., 0] - 255 * RAMP * (RAMP >= 0.25)).max() <= 1

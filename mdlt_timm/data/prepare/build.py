@@ -18,7 +18,7 @@ from mdlt_timm.data.prepare.layout import WINDOW, lay_out
 from mdlt_timm.data.prepare.settings import PrepareSettings
 from mdlt_timm.data.prepare.value_range import choose_range
 from mdlt_timm.data.prepare.writing import write
-from mdlt_timm.data.shards.manifest import SPLITS, Manifest
+from mdlt_timm.data.shards.manifest import OWN_RANGES, SPLITS, Manifest
 from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.data.sources.base import Source
 from mdlt_timm.errors import UserError, listing
@@ -78,13 +78,15 @@ def _build(
     assignment = Assignment(catalog, settings, old)
     wanted = settings.value_range
     if old and not wanted:
-        wanted = "each" if old.manifest.settings.get("value_range") == "each" else old.manifest.value_range
+        wanted = "each" if OWN_RANGES in old.manifest.notes else old.manifest.value_range
     how = Conversion(settings.size, wanted if isinstance(wanted, tuple) else None, source.official_split)
     converted = convert(catalog.locations, work, how, workers)
     notes = _account(catalog, converted, settings.skip_unreadable)
     value_range = choose_range(catalog, converted.facts, wanted)
     if value_range and value_range != how.value_range:  # known only now that every image has been seen
         converted = convert(catalog.locations, work, how._replace(value_range=value_range), workers)
+    if not value_range and (deep := int(np.isfinite(converted.facts["low"]).sum())):
+        notes[OWN_RANGES] = deep
     groups = Groups(catalog, converted, settings.burst_seconds)
     split = assignment(converted, groups)
     plan = lay_out(catalog.domain, catalog.label, split, shard_size=settings.shard_size, seed=settings.seed)

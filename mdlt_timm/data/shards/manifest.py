@@ -13,6 +13,7 @@ from mdlt_timm.errors import UserError
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
+OWN_RANGES = "own_ranges"  # in the notes: how many deep images were each scaled by their own values
 INDEX = "index.parquet"
 
 Split = Literal["train", "val", "test"]
