@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from mdlt_timm.data.prepare.splits import FREE, TEST, TRAIN, VAL, Images, deal_groups
+from mdlt_timm.data.prepare.splits import FREE, TEST, TRAIN, VAL, Images, deal_domains, deal_groups
 from mdlt_timm.runtime import rng
 
 
@@ -73,3 +73,11 @@ def test_a_huge_group_trains_and_every_domain_is_tested():
         split = dealt(domain, label, group, seed)
         assert set(split[group == 0]) == {TRAIN}
         assert set(domain[split == TEST]) == set(range(30))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_one_large_domain_trains_though_the_small_ones_have_classes_of_their_own(seed):
+    domain, label = np.repeat([0, 1, 1, 2, 2], [90, 3, 2, 3, 2]), np.repeat([0, 0, 1, 0, 2], [90, 3, 2, 3, 2])
+    images = Images(domain, label, np.arange(100), np.arange(100))
+    chosen = deal_domains(images, np.full(100, FREE), np.random.default_rng(seed).permutation(3))
+    assert (chosen[0], set(chosen[1:])) == (TRAIN, {VAL, TEST})

@@ -16,6 +16,7 @@ FREE = 3
 MOST_HELD = {TEST: 1 / 3, VAL: 1 / 2}
 LEAST_TRAINED = 1 / 4  # of a class, even where that leaves it out of val or test
 DOMAIN_SHARES = {TEST: 0.2, VAL: 0.1}  # of the domains, and of the images
+LEAST_LEFT = {TEST: 1 / 2, VAL: 1 / 4}  # of the images, once a split has its domains
 
 
 class Images(NamedTuple):
@@ -141,7 +142,8 @@ def deal_domains(images: Images, split: np.ndarray, key: np.ndarray) -> np.ndarr
                 left -= count[domain]
         rest = [domain for domain in line if chosen[domain] == TRAIN]
         if rest and not (chosen == to).any() and np.count_nonzero(size[chosen == TRAIN]) > 1:
-            # No domain can be spared, so the one that takes the fewest classes with it goes.
+            # No domain can be spared, so of those that leave enough, the one that takes the fewest classes goes.
+            starves = left.sum() - size < LEAST_LEFT[to] * size.sum()
             lost = ((count == left) & (count > 0)).sum(1)
-            chosen[min(rest, key=lambda domain: (lost[domain], size[domain] > left.sum() / 2))] = to
+            chosen[min(rest, key=lambda domain: (starves[domain], lost[domain], size[domain] > left.sum() / 2))] = to
     return chosen
