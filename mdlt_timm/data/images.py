@@ -4,7 +4,7 @@ import io
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -198,8 +198,17 @@ def is_junk(name: str) -> bool:
     return name.lower() in JUNK
 
 
-def walk(folder: str, prefix: str = "", above: frozenset[str] = frozenset()) -> Iterator[str]:
-    """The relative path of every file under `folder` but junk. Links are followed, unless they lead back up."""
+def say_locked(folder: str) -> None:
+    say(f"Warning: left out the folder {folder}, which you have no permission to read.")
+
+
+def walk(
+    folder: str, locked: Callable[[str], None] = say_locked, prefix: str = "", above: frozenset[str] = frozenset()
+) -> Iterator[str]:
+    """The relative path of every file under `folder` but junk. Links are followed, unless they lead back up.
+
+    `locked` is called with each subfolder that may not be read.
+    """
     real = os.path.realpath(folder)
     if any(Path(ancestor).is_relative_to(real) for ancestor in above):
         return
@@ -209,7 +218,7 @@ def walk(folder: str, prefix: str = "", above: frozenset[str] = frozenset()) -> 
     except PermissionError:
         if not prefix:
             raise
-        say(f"Warning: left out the folder {prefix[:-1]}, which you have no permission to read.")
+        locked(prefix[:-1])
         return
     for entry in entries:
         inner = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
@@ -217,7 +226,7 @@ def walk(folder: str, prefix: str = "", above: frozenset[str] = frozenset()) -> 
             if inner and entry.name.startswith(".") and any(map(is_image, next(os.walk(entry), ("", [], []))[2])):
                 say(f"Left out the images in the hidden folder {prefix}{entry.name}. Rename it if they belong.")
         elif inner:
-            yield from walk(entry.path, f"{prefix}{entry.name}/", above | {real})
+            yield from walk(entry.path, locked, f"{prefix}{entry.name}/", above | {real})
         else:
             yield prefix + entry.name
 

@@ -212,3 +212,24 @@ def test_refusals(frames):
     package()
     write("images/media.csv", ["mediaID,deploymentID", "m1,d-s1"])
     assert "lacks filePath" in refused("images")
+
+
+def test_two_images_with_one_id_are_refused(frames):
+    images = [{"id": 0, "file_name": path} for path, *_ in FRAMES[:2]]
+    assert "one id" in refused(coco(images=images), root="images")
+
+
+def test_a_persons_observation_beats_a_machines():
+    touch("0.jpg", "1.jpg")
+    seen = [("0", "machine", "Lepus"), ("0", "human", "Vulpes"), ("1", "machine", "Lepus")]
+    common = {"deploymentID": "d", "observationType": "animal"}
+    tables = {
+        "deployments": [common],
+        "media": [{"deploymentID": "d", "mediaID": n, "filePath": f"{n}.jpg"} for n in "01"],
+        "observations": [
+            common | {"mediaID": n, "classificationMethod": by, "scientificName": name} for n, by, name in seen
+        ],
+    }
+    package = {"resources": [{"name": name, "data": data} for name, data in tables.items()]}
+    found = read(write("datapackage.json", json.dumps(package)))
+    assert [row[1] for row in found.rows.values()] == ["Vulpes", "Lepus"]

@@ -13,7 +13,7 @@ SPELLINGS = {
     "val": ["val", "valid", "id_val", "dev", "extra"],
     "test": ["test", "TEST", "id_test", "testing", "PrivateTest", "test_images"],
 }
-SEEDS = range(250)
+SEEDS = (*range(250), 1549, 1993, 3340, 3863)  # the last have classes that sound like splits
 
 
 def generate(seed):
@@ -72,5 +72,6 @@ def test_no_image_is_lost_and_no_test_image_trains():
             assert len(found.rows) + sum(found.notes.values()) == images, seed
             tested = {found.rows[path][2] for path in found.rows.keys() & truth.keys() if truth[path][1] == "test"}
             assert tested <= {"test"}, seed
-            exact += all(row[1:] == truth.get(path) for path, row in found.rows.items())
+            assert all(row[1:] == truth.get(path) for path, row in found.rows.items()), seed
+            exact += 1
     assert exact > 0.9 * len(SEEDS)  # refusing everything would hold the two properties too

@@ -1,5 +1,6 @@
 """Trees of folders in the shapes of public data sets."""
 
+import os
 from itertools import product
 
 import pytest
@@ -103,7 +104,7 @@ def test_other_splits_are_asked_for(pattern, names):
 def test_numbered_folders_may_be_splits_or_domains():
     names = {"0": "train", "1": "val", "2": "test"}
     expected = arrange("{s}/{c}", names)
-    assert "--splits 0=train 2=test" in refused("data")
+    assert "--splits 0=USE 2=USE" in refused("data")
     assert_reads(expected, splits=names)
     assert_reads({path: (path[0], row[1], None) for path, row in expected.items()}, layout="domain/class")
 
@@ -222,3 +223,65 @@ def test_refusals(pattern, flags, message):
     arrange(pattern)
     touch("data/train.csv")
     assert message in refused("data", **flags)
+
+
+@pytest.mark.parametrize("names", [("traindata", "testdata"), ("trainingset", "testingset"), ("trainimgs", "evalset")])
+def test_split_words_that_run_into_the_next(names):
+    assert_reads(arrange("{s}/{c}", dict(zip(names, ("train", "test"), strict=True))))
+
+
+def test_a_domain_that_is_called_a_test_set_never_trains():
+    touch(*(f"data/{domain}/{label}/0.jpg" for domain in ("source", "target", "target_test") for label in "ab"))
+    assert "--splits none=train" in refused("data")
+    rows = read("data", splits={"none": "train"}).rows
+    assert rows["target_test/a/0.jpg"] == ("target", "a", "test")
+    assert rows["source/b/0.jpg"] == ("source", "b", "train")
+    assert read("data", layout="domain/class").rows["target_test/a/0.jpg"] == ("target_test", "a", None)
+    dropped = read("data", splits={"target_test": "drop"})
+    assert (len(dropped.rows), dropped.notes) == (4, {"dropped_splits": 2})
+
+
+def test_numbered_splits_over_numbered_classes():
+    touch(*(f"data/{split}/{label}/0.jpg" for split in range(3) for label in range(4)))
+    rows = read("data", splits=dict(zip("012", PLAIN, strict=True))).rows
+    assert rows == {f"{n}/{c}/0.jpg": ("data", c, split) for n, split in enumerate(PLAIN) for c in "0123"}
+
+
+def test_class_and_split_in_one_name():
+    touch(*(f"data/{label}_{split}/0.jpg" for label in ("cat", "dog") for split in PLAIN))
+    assert read("data").rows == {f"{c}_{s}/0.jpg": ("data", c, s) for c in ("cat", "dog") for s in PLAIN}
+
+
+def test_classes_that_sound_like_splits_above_a_lone_split():
+    touch("data/test tube/raw/testing/0.jpg", "data/test tube/raw/trainval/0.jpg", "data/train/raw/testing/0.jpg")
+    found = {row[1:] for row in read("data").rows.values()}
+    assert found == {("test tube", "test"), ("test tube", "train"), ("train", "test")}
+
+
+def test_masks_are_no_domain():
+    touch(*(f"data/{kind}/{label}/0.png" for kind in ("images", "masks") for label in "ab"))
+    assert "--layout images/class" in refused("data")
+    assert sorted(read("data", layout="images/class").rows) == ["images/a/0.png", "images/b/0.png"]
+
+
+def test_a_test_split_without_domains_is_not_lost():
+    touch(*(f"data/{folder}/{label}/0.jpg" for folder in ("train/art", "train/photo", "test") for label in "ab"))
+    assert "--domain-column none" in refused("data")
+    assert read("data", domain_column="none").rows["test/b/0.jpg"] == ("data", "b", "test")
+
+
+def test_a_folder_that_may_not_be_read_stops_prepare(monkeypatch):
+    touch(*(f"data/{folder}/0.jpg" for folder in ("cat", "dog", "fox", "lost+found")))
+    scandir, locked = os.scandir, {"lost+found"}
+
+    def guarded(folder):  # permissions don't bind root
+        if os.path.basename(str(folder)) in locked:
+            raise PermissionError
+        return scandir(folder)
+
+    monkeypatch.setattr(os, "scandir", guarded)
+    assert read("data").classes == ["cat", "dog", "fox"]
+    locked.add("fox")
+    assert "folder fox" in refused("data")
+    found = read("data", skip_unreadable=True)
+    assert (found.classes, found.notes) == (["cat", "dog"], {"unreadable_folders": 1})

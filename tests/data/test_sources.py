@@ -400,3 +400,11 @@ def test_refusals(tmp_path, mdlt, folders, flags, message):
     tree(tmp_path / "source", folders)
     assert message in refusal(mdlt, tmp_path / "source", "--out", tmp_path / "out", *flags)
     assert not (tmp_path / "out").exists()
+
+
+def test_the_folders_in_a_webdatasets_keys(tmp_path):
+    cells = [(domain, label, split) for domain in ("art", "photo") for label in "ab" for split in ("train", "test")]
+    keys = {f"{split}/{domain}/{label}/0": "ab".index(label) for domain, label, split in cells}
+    members = [each for key, n in keys.items() for each in ((f"{key}.jpg", b"x"), (f"{key}.cls", b"%d" % n))]
+    tar_of(tmp_path / "all.tar", members)
+    assert read(tmp_path / "all.tar").rows == {f"all.tar/{s}/{d}/{c}/0.jpg": (d, c, s) for d, c, s in cells}

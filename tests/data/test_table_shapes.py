@@ -207,6 +207,9 @@ def test_splits_of_several_words_in_file_names():  # Caltech Camera Traps
         ("is_training_image", "10"),
         ("train", "10"),
         ("is_test", ("False", "True")),
+        ("training", "10"),
+        ("In Test Set", "01"),
+        ("holdout", "01"),
     ],
 )
 def test_a_split_column_of_another_name(column, cells):
@@ -215,7 +218,9 @@ def test_a_split_column_of_another_name(column, cells):
     assert splits(read(table)) == {"0.jpg": "train", "1.jpg": "test"}
 
 
-@pytest.mark.parametrize(("column", "cells"), [("phase", ("learn", "test")), ("data_split", "01")])
+@pytest.mark.parametrize(
+    ("column", "cells"), [("phase", ("learn", "test")), ("data_split", "01"), ("train_test", "01"), ("is_test", "NY")]
+)
 def test_a_split_column_of_another_name_with_other_words(column, cells):
     touch("0.jpg", "1.jpg")
     table = write("t.csv", [f"path,label,{column}", *(f"{n}.jpg,fox,{cell}" for n, cell in enumerate(cells))])
@@ -385,3 +390,84 @@ def test_marks_of_no_value_are_no_classes():
     touch(*(f"{n}.jpg" for n in range(6)))
     found = read(write("t.csv", ["path,label", *(f"{n}.jpg,{cell}" for n, cell in enumerate(cells))]))
     assert (found.classes, found.notes) == (["NA", "None"], {"unlabelled": 4})
+
+
+@pytest.mark.parametrize("names", [("is_train", "is_val", "is_test"), ("train", "val", "test"), ("is_val", "is_test")])
+def test_a_column_of_ticks_for_each_split(names):
+    expected = {f"{split}.jpg": split for split in ("train", "val", "test")}
+    touch(*expected)
+    rows = [",".join([path, "fox", *(str(split in name) for name in names)]) for path, split in expected.items()]
+    assert splits(read(write("t.csv", [",".join(["path", "label", *names]), *rows]))) == expected
+
+
+@pytest.mark.parametrize(("column", "cells"), [("valid", "10"), ("test", ("PCR", "swab")), ("Notes", ("test", ""))])
+def test_columns_that_only_sound_like_splits(column, cells):
+    touch("0.jpg", "1.jpg")
+    table = write("t.csv", [f"path,label,{column}", *(f"{n}.jpg,fox,{cell}" for n, cell in enumerate(cells))])
+    assert set(splits(read(table)).values()) == {None}
+
+
+@pytest.mark.parametrize("name", ["{}list01.csv", "{}/labels.csv"])
+def test_a_split_in_a_tables_name_or_folder(name):
+    touch("img/train.jpg", "img/test.jpg")
+    tables = [write(name.format(split), ["path,label", f"img/{split}.jpg,fox"]) for split in ("train", "test")]
+    assert splits(read(tables)) == {"img/train.jpg": "train", "img/test.jpg": "test"}
+
+
+def test_a_test_folder_beside_one_of_no_split():
+    paths = [f"{folder}/{n}.jpg" for folder in ("scans", "scans_test") for n in range(4)]
+    touch(*paths)
+    table = write("t.csv", ["path,label", *(f"{path},{'ab'[n % 2]}" for n, path in enumerate(paths))])
+    assert list(splits(read(table, splits={"none": "train"})).values()) == ["train"] * 4 + ["test"] * 4
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "classes"),
+    [
+        ("label", ["['rust']", "['leaf scab']", "['rust', 'leaf scab']", "[]"], ["leaf scab", "rust"]),
+        ("labels", ["rust", "scab", "scab rust"], ["rust", "scab"]),
+        ("target", ["0", "16", "0 16"], ["0", "16"]),
+        ("label", ["tiger", "shark", "tiger shark"], ["shark", "tiger", "tiger shark"]),
+    ],
+)
+def test_several_labels_in_a_cell(column, cells, classes):
+    touch(*(f"{n}.jpg" for n in range(len(cells))))
+    found = read(write("t.csv", [f"path,{column}", *(f'{n}.jpg,"{cell}"' for n, cell in enumerate(cells))]))
+    assert found.classes == classes
+    assert len(found.rows) + sum(found.notes.values()) == len(cells)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"path": list(VOLES), "label": list(VOLES.values())},
+        {"path": dict(enumerate(VOLES)), "label": dict(enumerate(VOLES.values()))},
+        {path: {"label": label} for path, label in VOLES.items()},
+        [{"path": path, "meta": {"species": label}, "prediction": {"label": "x"}} for path, label in VOLES.items()],
+    ],
+    ids=["columns", "pandas", "by path", "nested"],
+)
+def test_other_shapes_of_json(content):
+    touch(*VOLES)
+    assert labels(read(write("t.json", json.dumps(content)))) == VOLES
+
+
+def test_lists_of_ids_by_split_in_json():
+    expected = {f"{label}/{split[:2]}.jpg": split for label in ("cat", "dog") for split in ("train", "test")}
+    touch(*expected)
+    content = {"train": ["cat/tr", "dog/tr"], "test": ["cat/te", "dog/te"]}
+    assert splits(read(write("t.json", json.dumps(content)))) == expected
+
+
+def test_merged_cells_hold_for_each_of_their_rows():
+    touch(*(f"{n}.jpg" for n in range(4)))
+    book = openpyxl.Workbook()
+    rows = [["0.jpg", "a", 7], ["1.jpg"], ["2.jpg", "b"], ["3.jpg", None, 8]]
+    for row in (["Survey"], ["Image", "Label", "Patient No"], *rows):
+        book.active.append(row)
+    for span in ("A1:C1", "B3:B4", "B5:B6", "C3:C5"):
+        book.active.merge_cells(span)
+    book.save("t.xlsx")
+    found = read("t.xlsx")
+    assert list(labels(found).values()) == list("aabb")
+    assert list(found.groups.values()) == ["7", "7", "7", "8"]

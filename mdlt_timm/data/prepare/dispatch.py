@@ -67,7 +67,8 @@ def prepare(
         uses = SplitNames(
             splits if isinstance(splits, Mapping) else _several(splits), resplit=bool(settings.get("resplit"))
         )
-        reading = Reading(named, uses, layout, subset, Path(boxes).expanduser() if boxes else None, box_confidence)
+        box_file = Path(boxes).expanduser() if boxes else None
+        reading = Reading(named, uses, layout, subset, box_file, box_confidence, bool(settings.get("skip_unreadable")))
 
         def read(scratch: Path) -> Source:
             found = read_source(list(map(str, sources)), tables, folder, reading, scratch)

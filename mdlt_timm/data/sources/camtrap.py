@@ -53,7 +53,7 @@ def from_package(name: str, content: dict[str, Any], load: Callable[[str], Table
             "copy": file_name if file_names[file_name] == 1 else file_name and f"{medium['deploymentID']}/{file_name}",
         }
         # What was seen in the picture itself counts before what was seen in its event.
-        for observation in [each for each in direct if _label(each)] or indirect or [{}]:
+        for observation in _trusted(direct) or _trusted(indirect) or [{}]:
             if all(observation.get(corner) for corner in CORNERS):
                 with parsing(UserError(f"{name}: a box of {medium['filePath']} is not four numbers. Correct it.")):
                     x, y, width, height = (float(observation[corner]) for corner in CORNERS)
@@ -63,6 +63,13 @@ def from_package(name: str, content: dict[str, Any], load: Callable[[str], Table
     table.roles = {"path": "filePath", "alias": "copy", "label": "label", "domain": "site", "group": "event_id"}
     table.boxes, table.passed_over = boxes, {"videos": videos}
     return table
+
+
+def _trusted(observations: list[Record]) -> list[Record]:
+    """Those with a label. Where a person has given one, a classifier counts only if it agrees: it may have the box."""
+    labelled = list(filter(_label, observations))
+    checked = {_label(each) for each in labelled if each.get("classificationMethod") != "machine"}
+    return [each for each in labelled if not checked or _label(each) in checked]
 
 
 def _label(observation: Record) -> str:

@@ -21,8 +21,10 @@ def from_coco(name: str, content: dict[str, Any]) -> Table:
             annotations[text(annotation["image_id"])].append(annotation)
         names = _names(name, categories, {text(each["category_id"]) for some in annotations.values() for each in some})
         records: list[dict[str, Any]] = []
-        boxes, corrupt = {}, []
+        boxes, corrupt, files = {}, [], dict[str, Any]()
         for image in content["images"]:
+            if (first := files.setdefault(text(image["id"]), image.get("file_name"))) != image.get("file_name"):
+                raise UserError(f"{name} gives {first} and {image['file_name']} one id. Give each image its own.")
             if image.get("corrupt"):
                 corrupt.append(image["file_name"])
                 continue

@@ -19,23 +19,42 @@ USUAL = {
     "domain": (
         *("domain", "env", "environment", "domain_name"),
         *(place + end for place in ("location", "site", "hospital", "station") for end in ("", "_name", "_id")),
-        *("placename", "deployment_id", "deployment"),
+        *("placename", "deployment_id", "deployment", "center", "centre", "center_id", "centre_id", "institution"),
     ),
     "split": ("split", "set", "subset", "partition"),
     "group": (
-        *("patient_id", "patient", "subject_id", "subject", "case_id", "lesion_id", "study_id", "slide_id"),
-        *("seq_id", "sequence_id", "event_id", "burst_id", "video_id"),
+        *(who + end for who in ("patient", "subject", "participant") for end in ("_id", "", "_no", "_number")),
+        *(
+            "patient_name",
+            "case_id",
+            "lesion_id",
+            "study_id",
+            "study_instance_uid",
+            "exam_id",
+            "specimen_id",
+            "slide_id",
+        ),
+        *(
+            "wsi_id",
+            "seq_id",
+            "sequence_id",
+            "event_id",
+            "capture_event_id",
+            "capture_id",
+            "burst_id",
+            "video_id",
+            "clip_id",
+        ),
     ),
 }
 IDS = ("image_id", "img_id", "isic_id", "id_code", "id")  # paths without an extension, if nothing better is there
 FOLDERS = ("relative_path", "folder", "directory", "dir", "subfolder", "folder_name", "folder_path")
+FREE_TEXT = {"note", "notes", "comment", "comments", "remarks", "tags", "description"}  # as a word of a name
 RANKS = ("genus", "family", "order", "class")
-# Columns of true and false: the split of each.
-SWITCHES = {
-    **dict.fromkeys(("is_train", "is_training", "is_training_image", "is_training_img"), ("train", "test")),
-    **dict.fromkeys(("is_valid", "is_val"), ("val", "train")),
-    "is_test": ("test", "train"),
-}
+# The `column_key` of a column of true and false that says which images are in a split.
+SWITCH = re.compile(
+    r"(?P<verb>is|in|for)?(?P<split>train(ing)?|val(id|idation)?|test(ing)?|holdout)(?P<noun>set|data|image|img)?"
+)
 
 
 def column_key(name: str) -> str:

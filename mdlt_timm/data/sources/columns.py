@@ -10,8 +10,9 @@ from pathlib import PurePath
 from mdlt_timm.data.images import is_image
 from mdlt_timm.data.sources.base import folder_of, name_key, words
 from mdlt_timm.data.sources.cells import TRUE, URL, is_tick, tidied
-from mdlt_timm.data.sources.column_names import FOLDERS, IDS, RANKS, SWITCHES, USUAL, column_key, is_known
+from mdlt_timm.data.sources.column_names import FOLDERS, FREE_TEXT, IDS, RANKS, SWITCH, USUAL, column_key, is_known
 from mdlt_timm.data.sources.reading import Reading
+from mdlt_timm.data.sources.split_names import SPLIT_WORDS, split_words
 from mdlt_timm.data.sources.table import NUMBER, SEVERAL, Table
 from mdlt_timm.errors import UserError, listing, unknown
 from mdlt_timm.runtime.progress import say
@@ -55,7 +56,8 @@ class Columns:
             there = listing(self.names, 12) or "(nothing)"
             raise UserError(f"{table.name} has no {needed} column among {there}. Name it with --{needed}-column.")
         for role in self.cells.keys() - {"path"}:
-            self.cells[role] = tidied(self.cells[role], role)
+            plural = self.titles[role].lower().endswith(("labels", "tags"))
+            self.cells[role] = tidied(self.cells[role], role, plural=plural)
 
     def of(self, role: str) -> list[str]:
         return self.cells.get(role) or [""] * len(self.table)
@@ -140,22 +142,42 @@ class Columns:
     def _find_split(self) -> None:
         splits = self.reading.splits
         worded = [at for at in self.free if {"split", "partition"} & set(words(self.names[at]))]
+        worded += [at for at in self.free if {"train", "test"} <= split_words(self.names[at])]
         for at in self._usual(USUAL["split"]) + [at for at in worded if 1 < len(self.values(at)) <= 10]:
             return self._take("split", at)
-        # Among one-hot columns, `train` is a vehicle.
-        bare = {"train": SWITCHES["is_train"], "test": SWITCHES["is_test"]}
-        for name, (true, false) in (
-            SWITCHES | bare if "label" in self.cells or self._usual(USUAL["label"]) else SWITCHES
-        ).items():
-            for at in filter(self._is_binary, self._usual([name])):
-                cells = [cell and (true if TRUE.fullmatch(cell) else false) for cell in self.table.cells[at]]
-                return self._take("split", at, cells=cells)
-        for at in self.free:
+        if switches := self._switches():
+            return self._take_switches(switches)
+        for at in (at for at in self.free if FREE_TEXT.isdisjoint(words(self.names[at]))):
             if len(values := self.values(at)) <= 10 and not is_known(self.names[at], {}, "label", "domain"):
                 uses = [splits.plainly(value) for value in values if not value.isdigit()]
                 if "test" in uses or len(set(uses) - {None}) > 1 or (uses and all(uses) and set(uses) != {"train"}):
                     return self._take("split", at)
         return None
+
+    def _switches(self) -> dict[int, str]:
+        """The columns such as `is_test`, each with its split."""
+        labelled = "label" in self.cells or self._usual(USUAL["label"])  # among one-hot columns, `train` is a vehicle
+        found, sure = {}, False
+        for at in self.free:
+            if (name := SWITCH.fullmatch(column_key(self.names[at]))) and self.values(at):
+                worded = name["verb"] or name["noun"]
+                if (self._is_binary(at) and (worded or labelled)) or (name["verb"] and len(self.values(at)) <= 2):
+                    found[at] = name["split"] if name["split"] == "holdout" else SPLIT_WORDS[name["split"]]
+                    sure |= bool(worded) or found[at] != "val"  # a lone `valid` says that the row is
+        return found if sure else {}
+
+    def _take_switches(self, switches: dict[int, str]) -> None:
+        """Of the splits ticked, the furthest from training holds. Other marks stay as they are, to be asked about."""
+        for at in switches:
+            if not self._is_binary(at):
+                return self._take("split", at)
+        unticked = next((split for split in ("train", "test", "val") if split not in switches.values()), "")
+        order = sorted(switches, key=lambda at: ("test", "holdout", "val", "train").index(switches[at]))
+        cells = [
+            next(compress(map(switches.__getitem__, order), map(TRUE.fullmatch, row)), unticked if any(row) else "")
+            for row in zip(*(self.table.cells[at] for at in order), strict=True)
+        ]
+        return self._take("split", *switches, cells=cells)
 
     def _find_domain(self) -> None:
         for at in self._usual(USUAL["domain"]):

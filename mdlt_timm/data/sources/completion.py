@@ -8,7 +8,7 @@ from mdlt_timm.data.sources.folders import check_guess
 from mdlt_timm.data.sources.levels import PERSON, Meaning, meanings, with_test
 from mdlt_timm.data.sources.reading import Reading
 from mdlt_timm.data.sources.rows import SourceRow, share_no_class
-from mdlt_timm.data.sources.split_names import SplitNames
+from mdlt_timm.data.sources.split_names import SplitNames, announced
 from mdlt_timm.data.sources.table import NUMBER
 from mdlt_timm.errors import UserError
 from mdlt_timm.runtime.progress import say
@@ -51,6 +51,12 @@ def completed(
         are_classes = most_labels_are(lambda folder: (meaning[folder].label, folder.rpartition("/")[2]))
         found = {meaning[folder][:2] for folder, _ in pairs if meaning[folder].label}
         takes_domains = are_classes or _renames(pairs, meaning)
+        if not takes_domains and len({known.label for known in meaning.values()}) > 1:
+            # No class, so `scans_test` beside `scans` is a split.
+            meaning = {
+                folder: known._replace(split=known.split or known.label) if announced(known.label) == "test" else known
+                for folder, known in meaning.items()
+            }
         takes_domains &= not most_labels_are(lambda folder: [meaning[folder].domain])
         takes_domains &= not share_no_class(found) and not any(PERSON.fullmatch(domain) for domain, _ in found)
         if most_labels_are(lambda folder: [meaning[folder].split]):  # as `train` and `bus` would be

@@ -3,6 +3,7 @@
 import gc
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -54,7 +55,7 @@ def read_source(
         source = (
             _local(name, [folder], tables, root, reading, scratch)
             if folder
-            else _dataset(name, [repo], tables, reading, scratch)
+            else _dataset(name, [repo], _listing(tables, reading, None), scratch)
         )
     elif paths := [_existing(name) for given in sources for name in _expanded(given)]:
         source = _local(_name(paths), paths, tables, root, reading, scratch)
@@ -77,7 +78,7 @@ def _local(
     name: str, paths: list[Path], tables: list[Path], root: Path | None, reading: Reading, scratch: Path
 ) -> Source:
     if all(map(embeds_images, paths)) or any((paths[0] / marker).is_file() for marker in SAVED):
-        return _dataset(name, list(map(str, paths)), tables, reading, scratch)
+        return _dataset(name, list(map(str, paths)), _listing(tables, reading, None), scratch)
     if listed := [path for path in paths if path.is_file() and not is_archive(path.name)]:
         if len(listed) < len(paths) or is_image(listed[0].name):
             raise UserError(
@@ -94,8 +95,22 @@ def _local(
         )
         return replace(source, crops=made.crops, value_range=made.value_range)
 
+    locked: list[str] = []
+    trees = {path: folder_files(path, locked.append) for path in paths if path.is_dir()}
+    # The images that a table lists are missed one by one. Without a table, nobody knows what such a folder holds.
+    if locked and not (tables or reading.skip_unreadable):
+        raise UserError(
+            f"you have no permission to read the folder {min(locked)} of {name}. Allow it, or add --skip-unreadable."
+        )
+    source = _from_trees(name, paths, trees, listing, scratch)
+    source.left_out("unreadable_folders", "folders that you have no permission to read", locked)
+    return source
+
+
+def _from_trees(name: str, paths: list[Path], trees: dict[Path, Files], listing: Listing, scratch: Path) -> Source:
+    """Folders and archives. `trees` has the files of the folders, and `listing` the split files."""
+    reading, tables = listing.reading, bool(listing.tables)
     beside: Files = {}
-    trees = {path: folder_files(path) for path in paths if path.is_dir()}
     if len(paths) == 1 and (folder := paths[0]).is_dir():
         others = sorted(file for file in trees[folder] if not is_image(file))
         images = len(trees[folder]) - len(others)
@@ -103,7 +118,7 @@ def _local(
         if embedded and not (tables and images):
             # Without a card that names the files, `datasets` would pass over those of a split that it doesn't know.
             given = [folder] if reading.subset or configurations(folder / CARD) else embedded
-            return _dataset(name, list(map(str, given)), tables, reading, scratch)
+            return _dataset(name, list(map(str, given)), listing, scratch)
         out = scratch.parent.resolve()  # may lie in the source, and its tars are none of it
         archives = [folder / file for file in others if is_archive(file) and (folder / file).resolve().parent != out]
         # A folder of shards may have a picture for its README, and a folder of images the archive they came in.
@@ -129,12 +144,13 @@ def _local(
     return from_folders(name, files, reading)
 
 
-def _dataset(name: str, files: list[str], tables: list[Path], reading: Reading, scratch: Path) -> Source:
-    if not tables:
+def _dataset(name: str, files: list[str], listing: Listing, scratch: Path) -> Source:
+    reading = listing.reading
+    if not listing.tables:
         return from_huggingface(name, files, reading, scratch)
     # With a split file, the columns named are that file's.
     rows, classes = dataset_rows(name, files, Reading(splits=reading.splits, subset=reading.subset), scratch)
-    return _listing(tables, reading, None).over(name, rows, classes)
+    return listing.over(name, rows, classes)
 
 
 def _tables(tables: list[Path], further: list[Path], root: Path | None, reading: Reading, scratch: Path) -> Source:
@@ -148,8 +164,9 @@ def _tables(tables: list[Path], further: list[Path], root: Path | None, reading:
 
 def _listing(tables: list[Path], reading: Reading, root: Path | None) -> Listing:
     listing = Listing(reading)
+    names = Counter(table.name for table in tables)
     for table in tables:
-        listing.add_file(table, root)
+        listing.add_file(table, root, by_folder=names[table.name] > 1)
     return listing
 
 

@@ -3,26 +3,28 @@
 import re
 import shlex
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
-from mdlt_timm.data.images import is_image, walk
+from mdlt_timm.data.images import is_image, say_locked, walk
 from mdlt_timm.data.sources.base import Files, Location, Source, folder_of, name_key
 from mdlt_timm.data.sources.levels import CONTAINER, Meaning, meanings
 from mdlt_timm.data.sources.reading import Reading
 from mdlt_timm.data.sources.rows import SourceRow, from_rows, share_no_class
-from mdlt_timm.data.sources.split_names import VAGUE
+from mdlt_timm.data.sources.split_names import VAGUE, announced
 from mdlt_timm.errors import UserError, listing
 from mdlt_timm.runtime.progress import say
 
-# Besides containers: what lies beside images, the parts of a download, and a camera's own folders.
-NO_CLASS = re.compile(r"(?i:masks?|labels?|annotations?|dcim|(.*[_ -])?part[_ -]?\d+)|[1-9]\d\d[A-Z_][A-Z\d_]{4}")
+BESIDE_IMAGES = re.compile(r"masks?|labels?|annotations?|segmentations?|ground[_ -]?truth|thumb(nail)?s", re.IGNORECASE)
+# The parts of a download, and a camera's own folders.
+NO_CLASS = re.compile(r"(?i:dcim|(.*[_ -])?part[_ -]?\d+)|[1-9]\d\d[A-Z_][A-Z\d_]{4}")
 TABLE = re.compile(r"\.([ct]sv|xlsx|jsonl?|parquet)$", re.IGNORECASE)
 DATE = re.compile(r"(19|20)\d\d([_.-]?\d\d){0,2}")
 
 
-def folder_files(folder: Path) -> Files:
+def folder_files(folder: Path, locked: Callable[[str], None] = say_locked) -> Files:
     base = str(folder.resolve())
-    return {path: Location(f"{base}/{path}") for path in walk(base)}
+    return {path: Location(f"{base}/{path}") for path in walk(base, locked)}
 
 
 def from_folders(name: str, files: Files, reading: Reading) -> Source:
@@ -66,7 +68,7 @@ def check_guess(name: str, meaning: dict[str, Meaning], counts: Counter[str], re
 
 def _doubt(labelled: dict[str, Meaning], counts: Counter[str], reading: Reading) -> str | None:
     classes = sorted({known.label for known in labelled.values()})
-    if all(CONTAINER.fullmatch(label) or NO_CLASS.fullmatch(label) for label in classes):
+    if all(any(kind.fullmatch(label) for kind in (CONTAINER, BESIDE_IMAGES, NO_CLASS)) for label in classes):
         return (
             f"the classes would be {listing(classes, 3)}. Give the labels as a --split-file, or name the levels, "
             f"as in --layout class/{classes[0]}."
@@ -77,6 +79,9 @@ def _doubt(labelled: dict[str, Meaning], counts: Counter[str], reading: Reading)
             "level is the class, '*/class' if the lower is, or domain/class if that is right."
         )
     domains = sorted({known.domain for known in labelled.values()})
+    if len(domains) > 1 and (aside := next(filter(BESIDE_IMAGES.fullmatch, domains), None)):
+        other = next(domain for domain in domains if domain != aside)
+        return f"{aside} would be a domain. Pass --layout {other}/class to read {other} alone, or else domain/class."
     by_split: dict[str, set[str]] = defaultdict(set)
     for known in labelled.values():
         by_split[known.split].add(name_key(known.label))
@@ -93,10 +98,10 @@ def _doubt(labelled: dict[str, Meaning], counts: Counter[str], reading: Reading)
     if by_split.keys() == {""} and (vague or domains == ["0", "1", "2"]):
         return (
             f"{listing(domains, 3)} may be domains or splits. Pass --layout domain/class, "
-            f"or say what each split is for, as in --splits {domains[0]}=train {domains[-1]}=test."
+            f"or --splits {domains[0]}=USE {domains[-1]}=USE with train, val, test or drop as USE."
         )
     for known in labelled.values():
-        if known.split == known.label and reading.splits.plainly(known.label) == "test":
+        if known.split == known.label and reading.splits.plainly(known.label) == "test" and announced(known.label):
             return (
                 f"{known.label} may be a class or a split. Pass --layout class or so, or --splits {known.label}=drop."
             )

@@ -5,6 +5,7 @@ import io
 import json
 import re
 import warnings
+import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -63,9 +64,9 @@ def parsed_json(name: str, data: bytes) -> Any:
 
 
 def from_json(name: str, content: Any, named: Mapping[str, str]) -> list[Table]:
-    """A list of objects or of rows; such lists by name, as sheets are; or labels by path."""
-    if isinstance(content, dict) and content and not any(isinstance(value, list | dict) for value in content.values()):
-        content = [{"path": path, "label": label} for path, label in content.items()]
+    """A list of objects or of rows; such lists by name, as sheets are; columns by name; or cells by path."""
+    if isinstance(content, dict) and content:
+        content = _as_records(content, named) or content
     tables = []
     for sheet, items in content.items() if isinstance(content, dict) else [("", content)]:
         if not isinstance(items, list):
@@ -77,6 +78,22 @@ def from_json(name: str, content: Any, named: Mapping[str, str]) -> list[Table]:
             rows = [list(map(text, item if isinstance(item, list) else [item])) for item in items]
             tables.append(_table(name, enumerate(rows, 1), named, sheet))
     return _with_images(name, tables, named)
+
+
+def _as_records(content: dict[str, Any], named: Mapping[str, str]) -> list[dict[str, Any]] | None:
+    if all(map(is_image, content)) or not any(isinstance(value, list | dict) for value in content.values()):
+        return [
+            {**cells, "path": path} if isinstance(cells, dict) else {"path": path, "label": cells}
+            for path, cells in content.items()
+        ]
+    # pandas writes each column as an object, by the row's number.
+    columns = {key: dict(enumerate(cells)) if isinstance(cells, list) else cells for key, cells in content.items()}
+    columns = {key: cells for key, cells in columns.items() if isinstance(cells, dict)}
+    rows = next((cells for key, cells in columns.items() if is_known(key, named, "path")), {})
+    if not rows or any(isinstance(cell, list | dict) for cell in rows.values()):
+        return None
+    columns = {key: cells for key, cells in columns.items() if cells.keys() == rows.keys()}
+    return [{key: cells[row] for key, cells in columns.items()} for row in rows]
 
 
 def _holds_objects(items: list[Any]) -> bool:
@@ -94,16 +111,26 @@ def from_parquet(name: str, data: bytes) -> Table:
 
 
 def from_workbook(name: str, data: bytes, named: Mapping[str, str]) -> list[Table]:
-    """Every visible sheet that names images. Formulas give the values that Excel last computed."""
+    """Every visible sheet that names images. Formulas give the values that Excel last computed.
+
+    A cell that is merged with those below it holds for each of their rows.
+    """
     import openpyxl
 
     try:
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which don't matter here
-            book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+            parts = zipfile.ZipFile(io.BytesIO(data))
+            merges = any(b"mergeCell " in parts.read(part) for part in parts.namelist() if "worksheets/" in part)
+            # Read-only is far leaner, but knows nothing of merged cells.
+            book = openpyxl.load_workbook(io.BytesIO(data), read_only=not merges, data_only=True)
             sheets = {}
             for sheet in (sheet for sheet in book.worksheets if sheet.sheet_state == "visible"):
-                sheet.reset_dimensions()  # some programs record wrong ones
-                sheets[sheet.title] = [list(map(text, row)) for row in sheet.iter_rows(values_only=True)]
+                if not merges:
+                    sheet.reset_dimensions()  # some programs record wrong ones
+                rows = sheets[sheet.title] = [list(map(text, row)) for row in sheet.iter_rows(values_only=True)]
+                for span in sheet.merged_cells.ranges if merges else ():
+                    for row in rows[span.min_row : span.max_row]:
+                        row[span.min_col - 1] = rows[span.min_row - 1][span.min_col - 1]
     except Exception as error:  # zip, XML and openpyxl each raise their own
         raise UserError(f"{name} is not a whole Excel workbook ({error}). Save it again, as .xlsx or CSV.") from None
     tables = [_table(name, enumerate(rows, 1), named, title, ragged=True) for title, rows in sheets.items()]
@@ -111,13 +138,14 @@ def from_workbook(name: str, data: bytes, named: Mapping[str, str]) -> list[Tabl
 
 
 def _with_images(name: str, tables: list[Table], named: Mapping[str, str]) -> list[Table]:
-    """Without notes and summaries. If nothing else is there, the first table stays, to be refused for what it lacks."""
+    """Without notes and summaries. If nothing else is there, the first table and its like stay: they may hold ids."""
 
     def names_images(table: Table) -> bool:
         has_column = any(is_known(column, named, "path") for column in table.header)
         return len(table) > 0 and (has_column or any(is_image(cell) for cells in table.cells for cell in cells[:20]))
 
-    return list(filter(names_images, tables)) or tables[:1] or [Table(name, [], [])]
+    alike = [table for table in tables if (table.header, len(table.cells)) == (tables[0].header, len(tables[0].cells))]
+    return list(filter(names_images, tables)) or alike or [Table(name, [], [])]
 
 
 def from_text(name: str, data: bytes, named: Mapping[str, str]) -> Table:

@@ -42,7 +42,7 @@ def meanings(counts: Mapping[str, int], splits: SplitNames, layout: str | None =
         return dict(zip(counts, _by_layout(folders, splits, layout), strict=True))
     folders = _without_fillers(folders, splits)
     folders = _without_splits(folders, splits)
-    found = zip(counts, _by_position(folders, splits), strict=True)
+    found = zip(counts, _with_split_domains(_by_position(folders, splits), splits), strict=True)
     return {folder: with_test(known, folder.split("/"), splits) for folder, known in found}
 
 
@@ -51,8 +51,25 @@ def with_test(known: Meaning, names: Iterable[str], splits: SplitNames) -> Meani
     names = list(names)
     if known.split:  # a `test` further up only wraps the splits
         below = names[names.index(known.split) + 1 :] if known.split in names else []
-        names = [name for name in below if name != known.label and splits.loosely(known.split) == "train"]
+        trains = splits.loosely(known.split) == "train"
+        names = [name for name in below if trains and name != known.label and announced(name)]
     return known._replace(split=min((name for name in names if splits.plainly(name) == "test"), default=known.split))
+
+
+def _with_split_domains(found: list[Meaning], splits: SplitNames) -> list[Meaning]:
+    """`target_test` beside `source` and `target` is a domain and a split, and so is one that `--splits` names."""
+    domains = {name_key(known.domain): known.domain for known in found if known.domain}
+    both = {
+        name: domains.get(rest_of(name), name)
+        for name in domains.values()
+        if len(domains) > 1 and (splits.is_given(name) or announced(name) == "test")
+    }
+    return [
+        known._replace(domain=both[known.domain], split=known.domain)
+        if known.domain in both and not known.split
+        else known
+        for known in found
+    ]
 
 
 def _children(folders: list[Folder]) -> dict[Parts, dict[str, int]]:
@@ -102,11 +119,13 @@ def _split_folders(folders: list[Folder], splits: SplitNames, *, sure: bool) -> 
     plain_sets = {parent for parent, names in children.items() if {"val", "test"} & set(map(splits.plainly, names))}
     above_plain = {parent[:stop] for parent in plain_sets for stop in range(len(parent))}
     for parent, heights in children.items():
-        if not any(map(splits.loosely, heights)):
+        below_plain = any(parent[:stop] in plain_sets for stop in range(len(parent)))
+        # Below the splits `0` and `1`, folders of those names are classes.
+        if not any(map(announced if below_plain else splits.loosely, heights)):
             continue
         plain = {name: use for name in heights if (use := splits.plainly(name))}
         loose = {name: use for name in heights if (use := splits.loosely(name))}
-        nested = parent in above_plain or any(parent[:stop] in plain_sets for stop in range(len(parent)))
+        nested = below_plain or parent in above_plain
         known = loose if 2 * len(loose) > len(heights) and len(set(loose.values())) > 1 and not nested else plain
         if len(set(known.values())) > 1:
             # `docs` beside `train/cat` and `test/cat` is no split, and `extra/cat` is one whose use must be asked.
@@ -125,14 +144,15 @@ def _split_folders(folders: list[Folder], splits: SplitNames, *, sure: bool) -> 
         for name, use in plain.items()
         if use == "train" and not children[parent][name] and len(parent) in class_levels and not splits.is_given(name)
     }
-    above_splits = {path[:stop] for path in found for stop in range(len(path))}
+    above_splits = above_plain | plain_sets | {path[:stop] for path in found for stop in range(len(path))}
     top = min((parent for parent, heights in children.items() if len(heights) > 1), key=len, default=None)
     for parent, plain in doubtful.items():
         heights = children[parent]
         if parent not in mixed:
             names = [name for name in heights if (len(parent), name) not in classes]
         elif given := list(filter(splits.is_given, plain)):
-            names = given
+            among_domains = not sure and any(heights[name] == 1 for name in heights if name not in plain)
+            names = [name for name in given if not (among_domains and heights[name] == 1)]
         elif sure or any((*parent, name) in above_splits for name in plain):
             names = []
         else:
@@ -213,8 +233,8 @@ def _by_position(folders: list[Folder], splits: SplitNames) -> list[Meaning]:
             group_level = level
         else:
             varied.append(level)
-    if not depth:
-        return [folder.meaning for folder in folders]
+    if not depth:  # of `cat_train` and `dog_test`, the classes are what is left
+        return [known._replace(domain="", label=known.domain) for _, _, known in folders]
     class_level = varied[:2][-1] if varied else depth - 1
     domain_level = varied[0] if len(varied) > 1 else None
 
@@ -231,6 +251,9 @@ def _by_position(folders: list[Folder], splits: SplitNames) -> list[Meaning]:
     found = list(map(read, folders))
     # Beside split folders, another folder holds labelled images only if it has their classes.
     classes = {name_key(meaning.label) for meaning in found if meaning.split or not with_split}
+    for at, (path, _, known) in enumerate(folders):
+        if known.split and len(path) == class_level > 0 and name_key(path[-1]) in classes:
+            found[at] = Meaning(label=path[-1], split=known.split)  # `test/cat` beside `train/art/cat`
     return [meaning if name_key(meaning.label) in classes else Meaning() for meaning in found]
 
 

@@ -16,7 +16,7 @@ def is_prepared(folder: Path) -> bool:
 
 
 def prepared_rows(folder: Path) -> tuple[list[SourceRow], Manifest]:
-    shards = shards = Shards(str(folder))
+    shards = Shards(str(folder))
     manifest = shards.manifest
     tars = [str((folder / shard.name).absolute()) for shard in manifest.shards]
     index = pq.read_table(folder / INDEX, columns=["path", "offset", "size"], use_threads=False).to_pydict()

@@ -15,3 +15,4 @@ class Reading:
     subset: str | None = None
     boxes: Path | None = None
     box_confidence: float | None = None
+    skip_unreadable: bool = False

@@ -14,9 +14,9 @@ DROP = "drop"
 HELD_OUT = "held out"  # test, or val where there is a test split
 UNNAMED = "none"  # what `--splits` calls the images that have no split
 SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training", "trainval", "trainset", "trn"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "validate", "valset", "dev", "crossval"), "val"),
-    **dict.fromkeys(("test", "testing", "testset", "tst"), "test"),
+    **dict.fromkeys(("train", "training", "trainval", "trn"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "crossval"), "val"),
+    **dict.fromkeys(("test", "testing", "tst"), "test"),
     **dict.fromkeys(("eval", "evaluation", "holdout", "heldout"), HELD_OUT),
 }
 # Words that leave a split's name a split's name, as in `id_val`, `PublicTest` and `train_images`.
@@ -24,14 +24,25 @@ QUALIFIERS = {
     *("id", "ood", "cis", "trans", "seen", "unseen", "public", "private", "internal", "external", "extra", "mini"),
     *("set", "split", "data", "dataset", "list", "image", "images", "img", "imgs"),
 }
+# A split's word that is run together with the next, as in `trainlist01` and `testdata`.
+JOINED = re.compile(rf"\b({'|'.join(SPLIT_WORDS)})s?({'|'.join(sorted(QUALIFIERS - {'id'}))}|labels?|files|daten)\b")
 # Names that are a split's more likely than a domain's or a class's, but say nothing of its use.
-VAGUE = re.compile(r"extra|full|all|rest|unlabell?ed|query|gallery|(fold|split)[_ -]?\d+", re.IGNORECASE)
+VAGUE = re.compile(r"extra|full|all|rest|unlabell?ed|query|gallery|t[res]|va|(fold|split)[_ -]?\d+", re.IGNORECASE)
+
+
+def _words(name: str) -> list[str]:
+    return JOINED.sub(r"\1 \2", " ".join(words(name))).split()
+
+
+def split_words(name: str) -> set[str]:
+    """The splits that a name has words for."""
+    return {SPLIT_WORDS[word] for word in _words(name) if word in SPLIT_WORDS}
 
 
 @lru_cache(maxsize=4096)
 def announced(name: str) -> str | None:
     """The split that a name such as `clipart_train` or `val-0003` has a word for."""
-    found = {SPLIT_WORDS[word] for word in words(name) if word in SPLIT_WORDS}
+    found = split_words(name)
     found = found - {HELD_OUT} or found
     if found == {"train", "val"}:  # val is drawn from it
         return "train"
@@ -42,7 +53,7 @@ def announced(name: str) -> str | None:
 
 def rest_of(name: str) -> str:
     """What a name says besides its split: `mnist` of `mnist_train_images`."""
-    rest = [word for word in words(name) if word not in SPLIT_WORDS and word not in QUALIFIERS]
+    rest = [word for word in _words(name) if word not in SPLIT_WORDS and word not in QUALIFIERS]
     return "_".join(rest) if any(len(word) > 1 and not word.isdigit() for word in rest) else ""
 
 
@@ -110,7 +121,8 @@ class SplitNames:
         if "" in uses and not uses[""] and set(uses.values()) - {None, DROP}:
             raise UserError(
                 f"{examples['']} has no split, though other images have. Give it one, "
-                f"or pass --splits {UNNAMED}=train (or val, test, drop) for all such images, or --resplit."
+                f"or pass --splits {UNNAMED}=train (or val, test, drop) for all such images, or --resplit. "
+                f"{otherwise}"
             )
         return uses
 

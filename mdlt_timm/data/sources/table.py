@@ -1,6 +1,7 @@
 """Columns of text, whatever kind of file they came from."""
 
 import re
+from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
@@ -9,6 +10,7 @@ import pyarrow as pa
 
 NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.0+)?")  # a whole one, perhaps as a spreadsheet writes it. `007` is a name
 SEVERAL = "\x1f"  # between the values of a cell that holds a list
+METADATA = ("meta", "metadata", "attributes", "properties")
 
 
 class Box(NamedTuple):
@@ -38,6 +40,7 @@ class Table:
 
     @classmethod
     def of_records(cls, name: str, records: Sequence[Mapping[str, Any]], sheet: str = "") -> Self:
+        records = list(map(_flat, records))
         header = list(dict.fromkeys(key for record in records for key in record))
         return cls(name, header, [[text(record.get(key)) for record in records] for key in header], sheet=sheet)
 
@@ -50,6 +53,12 @@ class Table:
     def place(self, row: int) -> str:
         sheet = f", {self.sheet}" if self.sheet else ""
         return f"{self.name}{sheet}, {f'line {self.lines[row]}' if self.lines else f'row {row + 1}'}"
+
+
+def _flat(record: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The keys of its metadata are columns too. Those of another inner object, such as a prediction, are not."""
+    inner = [record[key] for key in METADATA if isinstance(record.get(key), dict)]
+    return ChainMap(dict(record), *inner) if inner else record
 
 
 def text(cell: object) -> str:

@@ -84,11 +84,13 @@ class Listing:
     def rows(self) -> list[SourceRow]:
         return [row for rows in self.tables for row in rows]
 
-    def add_file(self, file: Path, root: Path | None = None) -> None:
-        """An absolute path in the file is taken if it lies under `root`."""
-        roots = [f"{folder}/".replace("//", "/") for folder in (root.absolute(), root.resolve())] if root else []
+    def add_file(self, file: Path, root: Path | None = None, *, by_folder: bool = False) -> None:
+        """An absolute path in the file is taken if it lies under `root`. Its folder may name its split, `by_folder`."""
+        folder = file.absolute().parent.name
+        split = folder if by_folder and self.reading.splits.plainly(folder) else ""
+        roots = [f"{each}/".replace("//", "/") for each in (root.absolute(), root.resolve())] if root else []
         for table in load_tables(str(file), Location, self.reading.columns):
-            self.add(table, roots=roots)
+            self.add(table, roots=roots, named_split=split)
 
     def add_described(self, files: Files) -> None:
         """Add those of `files` that describe their own folder."""
@@ -98,7 +100,7 @@ class Listing:
                 for table in load_tables(name, lambda path: files.get(path, MISSING), self.reading.columns):
                     self.add(table, prefix=folder + slash)
 
-    def add(self, table: Table, *, roots: list[str] | None = None, prefix: str = "") -> None:
+    def add(self, table: Table, *, roots: list[str] | None = None, prefix: str = "", named_split: str = "") -> None:
         if table.header and not len(table):
             raise UserError(f"{table.name} names no images. Give it a row for each.")
         columns = Columns(table, self.reading, needed="path", alone=False)
@@ -108,9 +110,8 @@ class Listing:
             self._announced.append(columns.titles)
             columns.announce()
         splits = self.reading.splits
-        in_name = (
-            "" if "split" in columns.cells else splits.in_file(table.sheet) or splits.in_file(PurePath(table.name).stem)
-        )
+        in_name = splits.in_file(table.sheet) or splits.in_file(PurePath(table.name).stem) or named_split
+        in_name = "" if "split" in columns.cells else in_name
         rows = []
         cells = zip(*map(columns.of, ("path", "label", "domain", "split", "group", "alias")), strict=True)
         for number, (path, labels, domain, split, group, alias) in enumerate(cells):

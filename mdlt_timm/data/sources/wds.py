@@ -12,6 +12,7 @@ from mdlt_timm.data.sources.archives import ARCHIVE, Members, archive_members
 from mdlt_timm.data.sources.base import Files, Source, folder_of
 from mdlt_timm.data.sources.column_names import is_known
 from mdlt_timm.data.sources.columns import Columns
+from mdlt_timm.data.sources.completion import completed
 from mdlt_timm.data.sources.reading import Reading
 from mdlt_timm.data.sources.rows import TEXTS, SourceRow, from_rows
 from mdlt_timm.data.sources.table import SEVERAL, Table
@@ -97,7 +98,7 @@ def from_webdataset(name: str, shards: list[Path], reading: Reading, scratch: Pa
             images.sort(key=lambda extension: (wanted not in (extension, extension.rpartition(".")[0]), len(extension)))
             further += [f"{prefix}/{key}.{extension}" for extension in images[1:]]
             if images:
-                rows.append(SourceRow(f"{prefix}/{key}.{images[0]}", "", "", split, "", members[images[0]]))
+                rows.append(SourceRow(f"{key}.{images[0]}", "", "", split, "", members[images[0]], prefix))
                 records.append(_fields(f"{prefix}/{key}", members, named))
             else:
                 imageless.append(f"{prefix}/{key}")
@@ -114,7 +115,11 @@ def from_webdataset(name: str, shards: list[Path], reading: Reading, scratch: Pa
             labelled.append(row._replace(label=label, domain=domain, split=split or row.split, group=group))
             if str(record.get("cls", "")).strip().isdecimal():
                 numbers[int(record["cls"])] = label
-    source = from_rows(name, labelled, reading, [numbers[number] for number in sorted(numbers)])
+    paths, order = [f"{row.table}/{row.path}" for row in labelled], list[str]()
+    if any("/" in row.path for row in labelled):  # the folders that the samples were packed from
+        labelled, order = completed(name, labelled, reading)
+    labelled = [row._replace(path=path) for row, path in zip(labelled, paths, strict=True)]
+    source = from_rows(name, labelled, reading, order or [numbers[number] for number in sorted(numbers)])
     source.left_out("further_images", "further images of samples (--image-column names the one to take)", further)
     source.left_out("not_images", "samples without an image", imageless)
     return source
