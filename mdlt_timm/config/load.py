@@ -4,7 +4,7 @@ import re
 import reprlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -18,8 +18,6 @@ from mdlt_timm.config.shorthands import SHORTHANDS, spelled_out
 from mdlt_timm.errors import UserError, unknown
 from mdlt_timm.runs.folder import RunFolder
 from mdlt_timm.runtime.files import check_format
-
-Checked = TypeVar("Checked", bound=BaseModel)
 
 
 def load_config(recipes: Sequence[str], overrides: Mapping[str, Any] | None = None) -> Config:
@@ -131,7 +129,7 @@ def _part(slot: str, default: str, given: Any, where: str) -> PartSettings:
     return settings
 
 
-def checked(schema: type[Checked], given: Any, where: str = "") -> Checked:
+def checked[Checked: BaseModel](schema: type[Checked], given: Any, where: str = "") -> Checked:
     """Validate, and turn the first fault into one line."""
     try:
         return schema.model_validate(given)

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 import torch.distributed as dist
@@ -18,8 +18,6 @@ from mdlt_timm.errors import UserError
 from mdlt_timm.runtime import process
 from mdlt_timm.runtime.files import cores, reuse_freed_memory
 from mdlt_timm.runtime.progress import say
-
-Result = TypeVar("Result")
 
 
 def choose_precision(asked: str | None, gpu: bool) -> str:
@@ -159,7 +157,7 @@ class Distributed:
         dist.all_reduce(votes, group=_host_group())
         return votes.bool().tolist()
 
-    def on_main(self, work: Callable[[], Result]) -> Result:
+    def on_main[Result](self, work: Callable[[], Result]) -> Result:
         """Do `work` in the first process only; all get its result, or its error."""
         outcome: list[Any] = [None]
         if self.is_main:

@@ -6,13 +6,11 @@ import textwrap
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from safetensors import SafetensorError
 
 from mdlt_timm.errors import UserError
-
-Result = TypeVar("Result")
 
 AGAIN = "run the same command again to continue from the last checkpoint."
 FAULTS = {
@@ -65,7 +63,7 @@ class Signals:
             self.waiting = False
             raise _GiveUp
 
-    def unless_stopped(self, wait: Callable[[], Result]) -> Result | None:
+    def unless_stopped[Result](self, wait: Callable[[], Result]) -> Result | None:
         """None once there is a stop. `wait` may be cut short anywhere, so it must change nothing that is saved."""
         with suppress(_GiveUp):
             try:

@@ -8,15 +8,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from typing import TypeVar
 
 from mdlt_timm.errors import UserError
 
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
-
-def in_parallel(work: Callable[[Task], Result], tasks: Iterable[Task], workers: int) -> Iterator[Result]:
+def in_parallel[Task, Result](work: Callable[[Task], Result], tasks: Iterable[Task], workers: int) -> Iterator[Result]:
     """`map` on several cores. Tasks are made only a little ahead of need."""
     # Workers exit when this pipe closes, which the kernel sees to even if this process is killed.
     lifeline, held = os.pipe()

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 import httpx2
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
@@ -17,7 +17,6 @@ from mdlt_timm.data.shards.streaming.retry import lasting_cause, retried, when_t
 from mdlt_timm.errors import UserError
 from mdlt_timm.runtime.progress import say
 
-Result = TypeVar("Result")
 Operation = CommitOperationAdd | CommitOperationDelete
 
 LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that may write"
@@ -88,7 +87,7 @@ class HubRepo:
         if not self.private and not self.may_be_public:
             raise UserError(f"{self.name} exists and is public. Add --public to upload there, or choose another name.")
 
-    def _ask(self, request: Callable[[], Result]) -> Result:
+    def _ask[Result](self, request: Callable[[], Result]) -> Result:
         """Sit out what may pass, for longer once the Hub has been reached, and explain the rest."""
 
         def attempt() -> Result:

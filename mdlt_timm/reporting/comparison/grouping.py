@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from mdlt_timm.config.recipes import flatten
 from mdlt_timm.config.schema import MAIN_STAGE, Augment, Stage
@@ -23,8 +23,6 @@ from mdlt_timm.runs.discovery import FoundRun
 from mdlt_timm.runs.folder import RunFolder
 
 Holdout = tuple[str, ...]
-Item = TypeVar("Item")
-Key = TypeVar("Key", bound=Hashable)
 
 # `init` only says where borrowed stages were trained, and the last three what a plan was made for: what came of them
 # is among the run's other settings.
@@ -236,7 +234,7 @@ def _add_row(group: Group, name: str, label: str, runs: list[Run]) -> None:
     group.rows.append(row)
 
 
-def bucket(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+def bucket[Item, Key: Hashable](items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
     buckets: dict[Key, list[Item]] = {}
     for item in items:
         buckets.setdefault(key(item), []).append(item)

@@ -6,20 +6,17 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
-from typing import TypeVar
 
 import httpx2
 
 from mdlt_timm.runtime.progress import say
-
-Result = TypeVar("Result")
 
 LONGEST_WAIT = 600  # seconds; a server that asks for more is not tried again
 NOTICEABLE_WAIT = 10
 GCS_STATUSES = {"Forbidden": 403, "Bad Request": 400}  # gcsfs gives these only as the first words of a plain error
 
 
-def retried(
+def retried[Result](
     attempt: Callable[[], Result],
     waits: Sequence[float],
     is_transient: Callable[[Exception], bool],
