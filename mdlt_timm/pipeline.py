@@ -40,7 +40,7 @@ def run(recipes: list[Layer], out: Path, started: float) -> dict[str, Any]:
             distributed.on_main(lambda: restore_model(folder, config, subset))
             distributed.on_main(lambda: _write_views(folder, runtime))  # in case it was killed in its last seconds
         else:
-            distributed.on_main(lambda: setup.probe_data(subset))
+            distributed.on_main(lambda: setup.check_reachable(subset))
             for reason in plan.reasons:
                 distributed.say(reason)
             # Build the model, and bring it to where the newest checkpoint left it.

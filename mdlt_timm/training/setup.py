@@ -55,10 +55,10 @@ def open_data(stack: ExitStack, config: Config, distributed: Distributed) -> Sha
     return Shards(location, runtime.cache_dir, runtime.cache_gb)
 
 
-def probe_data(subset: Subset) -> None:
+def check_reachable(subset: Subset) -> None:
     """Find a remote shard that is missing now, above all one that only the test would read."""
     shards = subset.shards
-    shards.store.probe(shards.manifest.shards[number] for number in np.unique(shards.shard[subset.test]))
+    shards.store.check_reachable(shards.manifest.shards[number] for number in np.unique(shards.shard[subset.test]))
 
 
 def resolve_for(

@@ -228,10 +228,10 @@ def test_s3_through_503s_and_dropped_connections(folder, tmp_path, monkeypatch):
         assert not faults
         shards = Shards("s3://KEY:SECRET/+@birds/v1", tmp_path / "another cache")
         assert shards.store.location == "s3://birds/v1"
-        shards.store.probe([])
+        shards.store.check_reachable([])
         client.delete_object(Bucket="birds", Key="v1/train-0.tar")
         with pytest.raises(UserError, match=r"train-0\.tar from s3://birds/v1: not found"):
-            shards.store.probe([])
+            shards.store.check_reachable([])
         client.put_object(Bucket="birds", Key="v1/train-0.tar", Body=(folder / "train-0.tar").read_bytes())
         assert_reads_everything(shards)
         with pytest.raises(UserError, match=r"manifest\.json from s3://birds/v2: not found"):
@@ -313,14 +313,14 @@ def of_split(shards, split):
 def test_a_missing_or_cut_shard_is_found_without_being_fetched(server, folder, split, head):
     server.answers_head, shards = head, Shards(server.url)
     read_last, shard = of_split(shards, "test"), of_split(shards, split)[-1]
-    shards.store.probe(read_last)
+    shards.store.check_reachable(read_last)
     assert set(server.gets) == {"manifest.json", "index.parquet", *([] if head else [each.name for each in read_last])}
     (folder / shard.name).write_bytes(b"cut")
     with pytest.raises(UserError, match=f"{shard.name} .*cut short"):
-        shards.store.probe(read_last)
+        shards.store.check_reachable(read_last)
     (folder / shard.name).unlink()
     with pytest.raises(UserError, match=f"{shard.name} .*not found"):
-        shards.store.probe(read_last)
+        shards.store.check_reachable(read_last)
 
 
 def test_a_shard_that_is_cached_need_not_be_on_the_server(server, folder):
@@ -328,7 +328,7 @@ def test_a_shard_that_is_cached_need_not_be_on_the_server(server, folder):
     assert_reads_everything(shards)
     (folder / of_split(shards, "test")[0].name).unlink()
     before = server.gets
-    shards.store.probe(shards.manifest.shards)
+    shards.store.check_reachable(shards.manifest.shards)
     assert server.gets == before
 
 
@@ -338,6 +338,6 @@ def test_a_server_that_cannot_say_now_does_not_stop_a_run_from_starting(server, 
     shards = Shards(server.url)
     (shard,) = of_split(shards, "test")
     server.faults[shard.name] = [fault] * 7
-    shards.store.probe([shard])
+    shards.store.check_reachable([shard])
     server.faults.clear()
     assert_reads_everything(shards)

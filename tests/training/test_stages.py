@@ -49,9 +49,10 @@ def test_each_stage_selects_its_last_best_validation(tiny_run):
     folder = RunFolder(tiny_run)
     for stage in folder.results()["stages"]:
         validations = [r for r in folder.metrics() if r["stage"] == stage["name"] and "val" in r]
-        best = max(reversed(validations), key=lambda record: record["val"]["mean"])
+        best = max(reversed(validations), key=lambda record: round(record["val"]["balanced"], 9))
         assert len(validations) > 1
-        assert (stage["step"], stage["val"]) == (best["step"], best["val"])
+        assert stage["val"].keys() - best["val"].keys() == {"classes", "baseline", "overlap"}
+        assert (stage["step"], stage["val"]) == (best["step"], stage["val"] | best["val"])
 
 
 def test_stage_two_leaves_the_selected_backbone_as_it_was(tiny_run):

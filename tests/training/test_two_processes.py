@@ -8,9 +8,9 @@ import torch
 from mdlt_timm.config.recipes import shipped
 from mdlt_timm.data.shards.reader import Shards
 from mdlt_timm.runs.folder import RunFolder
-from tests import launching
+from tests import launching, tiny
 from tests.training import shared_work
-from tests.training.interrupting import PASS_BATCH, saved
+from tests.training.interrupting import PASS_BATCH, saved, shrink_batches
 
 
 @pytest.fixture(scope="module")
@@ -47,14 +47,19 @@ def assert_close_records(ours, theirs, tolerance):
 
 
 @pytest.mark.parametrize("recipe", shipped(["methods"]))
-def test_two_processes_equal_one(recipe, folder):
+def test_two_processes_equal_one(recipe, folder, tiny_shards, monkeypatch):
     one, two = (folder / launch / recipe for launch in ("one", "two"))
     assert (process_counts(one), process_counts(two)) == ([1], [2])
     ours, theirs = (vector(saved(x)["backbone"]) for x in (two, one))
     start = seen(folder, "one", recipe).get("start")  # absent where the backbone never trains
     assert (ours - theirs).norm() <= (1e-3 * (theirs - vector(start)).norm() if start else 0)
-    torch.testing.assert_close(saved(two)["head"], saved(one)["head"])
     assert_close_records(two, one, 1e-4)
+    if start and any(stage["fit"] for stage in RunFolder(two).config()["stages"].values()):
+        # Whitening magnifies the backbones' rounding, so the one process fits its head to the backbone of the two.
+        shrink_batches(monkeypatch)
+        one = folder / "refitted" / recipe
+        tiny.train(recipe, data=tiny_shards, out=one, init__run=str(two), **shared_work.smooth(recipe))
+    torch.testing.assert_close(saved(two)["head"], saved(one)["head"])
 
 
 @pytest.mark.parametrize("recipe", ["boda", "smdg"])

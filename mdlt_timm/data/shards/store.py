@@ -19,7 +19,7 @@ class Store(Protocol):
     def check(self, files: Iterable[StoredFile]) -> None:
         """Refuse what can be seen to be missing or cut without reading it."""
 
-    def probe(self, read_last: Iterable[StoredFile]) -> None:
+    def check_reachable(self, read_last: Iterable[StoredFile]) -> None:
         """Before long work, finish `check` where that takes time, and spare no cost on the files that it reads last."""
 
     def open(self, file: StoredFile) -> BinaryIO:
@@ -45,7 +45,7 @@ class LocalStore:
             if not path.is_file() or path.stat().st_size != file.bytes:
                 raise UserError(f"{path} is missing, cut short or altered. Copy it again, or rerun `mdlt prepare`.")
 
-    def probe(self, read_last: Iterable[StoredFile]) -> None:
+    def check_reachable(self, read_last: Iterable[StoredFile]) -> None:
         """`check` has seen them all."""
 
     def open(self, file: StoredFile) -> BinaryIO:

@@ -75,7 +75,8 @@ class Planner:
             if limit and is_open:
                 costs = Budget(self, limit, costs).spend()
             self._estimate(costs, limit)
-        self.distributed.accelerator.free_memory()  # of the backbones that were tried
+        if self.distributed.device.type != "cpu":  # a full garbage collection takes a third of a second
+            self.distributed.accelerator.free_memory()  # of the backbones that were tried
         return plan
 
     def _choose_rate(self, key: str, lowest: float, highest: float) -> None:

@@ -52,7 +52,7 @@ class RemoteStore:
         return self.stored
 
     def check(self, files: Iterable[StoredFile]) -> None:
-        """The server is not asked: that takes a request a shard, which is left to `probe`."""
+        """The server is not asked: that takes a request a shard, which is left to `check_reachable`."""
         self.files = list(files)
         for file in self.files:
             if not SHA256.fullmatch(file.sha256):  # it becomes a file name
@@ -61,12 +61,12 @@ class RemoteStore:
         if self.bound is not None and self.bound < self.cache.need:
             say(f"The shard cache may grow to {self.cache.need / 1e9:.3g} GB: training on this data needs that much.")
 
-    def probe(self, read_last: Iterable[StoredFile]) -> None:
+    def check_reachable(self, read_last: Iterable[StoredFile]) -> None:
         last = {file.name for file in read_last}
         absent = sorted((file for file in self.files if not self.cache.holds(file)), key=lambda f: f.name not in last)
 
         def ask(file: StoredFile) -> None:
-            transfer.probe(self.address, file.name, file.bytes, insist=file.name in last)
+            transfer.check_reachable(self.address, file.name, file.bytes, insist=file.name in last)
 
         # Unlike an executor's, these threads are not waited for: a silent server holds up neither the run nor a stop.
         with ThreadPool(PROBES) as pool, suppress(multiprocessing.TimeoutError):

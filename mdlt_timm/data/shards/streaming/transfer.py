@@ -97,7 +97,7 @@ def fetch(
     raise _refusal(address, name, cause)
 
 
-def probe(address: Address, name: str, size: int, *, insist: bool) -> None:
+def check_reachable(address: Address, name: str, size: int, *, insist: bool) -> None:
     """Refuse a file that is certainly missing, forbidden or of another size, without fetching it.
 
     A server, or a signature, may allow only GET. To `insist` is to begin a download there, and to break it off.
