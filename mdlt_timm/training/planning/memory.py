@@ -15,6 +15,7 @@ from mdlt_timm.runtime.distributed import Distributed
 LIBRARIES = {"cpu": 1.1 * 2**30, "cuda": 0.8 * 2**30}
 # Copies of the trained weights: the gradient, Adam's two moments and the best so far; and on the host, a checkpoint.
 TRAINING_COPIES = {"cpu": 9, "cuda": 5}
+SMALLEST_GPU = 2**30  # what fits here fits any, and the device need not be asked
 SLACK = 1.25  # gradients of activations, and what the allocator cannot reuse
 
 
@@ -67,6 +68,8 @@ def plan_memory(
     fixed += footprint.trained * (TRAINING_COPIES[kind] + 3 * any("average" in stage.chosen() for stage in stages))
     per_image = SLACK * footprint.per_image * (1 if config.precision == "fp32" else 0.6)
     images = batch_images(config, subset) // distributed.count
+    if kind == "cuda" and not runtime.memory_gb and fixed + images * per_image <= SMALLEST_GPU:
+        return fixed + images * per_image, None
     room = (runtime.memory_gb * 2**30 if runtime.memory_gb else available_bytes(distributed)) - fixed
     # BatchNorm that trains takes its statistics from the images that pass together, so pieces would change them.
     if images * per_image <= room or footprint.moving_statistics:
