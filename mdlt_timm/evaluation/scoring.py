@@ -42,12 +42,13 @@ def score(
     `commonest`, by default the commonest class of N.
     """
     domains, labels, classes = shards.domain[rows], shards.label[rows], classes or shards.manifest.classes
-    pieces, done = [], 0
+    # Made beforehand: small results left between the pieces would keep the allocator from reusing their room.
+    predictions, (highest, log_p_own) = np.empty_like(labels), np.empty((2, len(rows)), dtype=np.float32)
+    cut = slice(0, 0)
     for piece in logits:
-        log_p = piece.log_softmax(1)
-        own = torch.from_numpy(labels[done : (done := done + len(piece))]).to(piece.device)
-        pieces.append((*log_p.max(1), log_p.gather(1, own[:, None])[:, 0]))
-    highest, predictions, log_p_own = (torch.cat(column).cpu().numpy() for column in zip(*pieces, strict=True))
+        log_p, cut = piece.log_softmax(1), slice(cut.stop, cut.stop + len(piece))
+        own = log_p.gather(1, torch.from_numpy(labels[cut, None]).to(piece.device))[:, 0]
+        highest[cut], predictions[cut], log_p_own[cut] = (column.cpu().numpy() for column in (*log_p.max(1), own))
 
     def measured(answers: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
         table = tally(domains, labels, answers, counts.shape)

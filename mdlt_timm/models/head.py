@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-PIECE = 2**24  # logits at a time: images × classes whole can take gigabytes
+PIECE = 2**22  # logits at a time: images × classes whole can take gigabytes
 
 
 def pieces(images: int, classes: int) -> list[slice]:
