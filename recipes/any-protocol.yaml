@@ -5,5 +5,6 @@ defaults:
 protocol:
   cpu_time_limit: null
   select_on: mean
+  penalties: {boda: {smallest_pair: 1}}
   stages:
     classifier: {learns_from_val: false}

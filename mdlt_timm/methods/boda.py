@@ -20,6 +20,9 @@ class BoDALoss(nn.Module):
 
     `counts` is N [D, C]; empty pairs take part in nothing. The loss is 0 until the first `refresh`.
 
+    The authors' scale grows without bound as N_i falls: a lone image beside a pair of 555 has logits of hundreds, which
+    drown the classification loss. Above their 1, `smallest_pair` counts every pair as at least that large.
+
     The Mahalanobis distance, which the authors never released, uses a diagonal covariance shrunk towards the pooled
     one, so that it is well-posed from one image up:
 
@@ -44,6 +47,7 @@ class BoDALoss(nn.Module):
         temperature: float = 1.0,
         momentum: float = 0.2,
         balanced: bool = True,
+        smallest_pair: int = 1,
         mahalanobis: bool = False,
         shrinkage: float = 50.0,
     ) -> None:
@@ -54,7 +58,7 @@ class BoDALoss(nn.Module):
         filled = counts > 0
         pairs = int(filled.sum())
         self.register_buffer("pair_of", torch.where(filled, filled.flatten().cumsum(0).view_as(counts) - 1, -1), False)
-        self.register_buffer("sizes", counts[filled].float(), False)
+        self.register_buffer("sizes", counts[filled].clamp(min=smallest_pair).float(), False)
         self.register_buffer("classes", filled.nonzero()[:, 1], False)
         self.register_buffer("centroids", torch.zeros(pairs, width))
         self.register_buffer("variances", torch.ones(pairs, width) if mahalanobis else None)
@@ -119,6 +123,7 @@ class BoDA(Penalty, name="boda"):
         temperature: float = tunable(1.0, {"log10": [-1, 0.5]}, gt=0)
         momentum: float = tunable(0.2, {"uniform": [0, 0.4]}, ge=0, lt=1)
         balanced: bool = True
+        smallest_pair: int = Field(1, ge=1)
         distance: Literal["euclidean", "mahalanobis"] = "euclidean"
         shrinkage: float = Field(50.0, gt=0)
         start_step: int | None = Field(None, ge=0)
@@ -134,7 +139,9 @@ class BoDA(Penalty, name="boda"):
     settings: Settings
 
     def setup(self, task: Task) -> None:
-        given = self.settings.model_dump(include={"nu", "temperature", "momentum", "balanced", "shrinkage"})
+        given = self.settings.model_dump(
+            include={"nu", "temperature", "momentum", "balanced", "smallest_pair", "shrinkage"}
+        )
         self.loss = BoDALoss(task.counts, task.width, mahalanobis=self.settings.distance == "mahalanobis", **given)
 
     def forward(self, out: Outputs) -> Tensor:

@@ -1,7 +1,7 @@
 # The runs behind docs/results.md, sized for a CPU. That page says how to prepare the shards.
 #   mdlt sweep accuracy-cpu --data SHARDS --out RUNS --seeds 1
 #   mdlt sweep accuracy-cpu --data SHARDS --out RUNS --only pacs-lt
-set: {batch_size: 12, steps: 301, precision: bf16, runtime.report: false}
+set: {batch_size: 12, steps: 301, precision: bf16, runtime.report: false, penalties.boda.smallest_pair: 1}
 methods:
   erm:
   crt:

@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from mdlt_timm import BoDALoss
+from tests import tiny
 from tests.methods.toy import Data, Toy
 
 
@@ -41,8 +42,9 @@ def naive_loss(z, domains, labels, counts, means, variances=None, nu=0.5, temper
     ("recipe", "naive"),
     [("boda-r", {}), ("boda-m-r", {}), ("da", {"nu": 0, "balanced": False})],
 )
-def test_values_and_gradients_equal_a_naive_loop_after_two_blended_estimates(recipe, naive):
-    toy = Toy(recipe, settings={"penalties.boda.temperature": 0.7})
+@pytest.mark.parametrize("smallest", [1, 6])
+def test_values_and_gradients_equal_a_naive_loop_after_two_blended_estimates(recipe, naive, smallest):
+    toy = Toy(recipe, settings={"penalties.boda.temperature": 0.7, "penalties.boda.smallest_pair": smallest})
     data, part, estimates = toy.data, toy.objective.penalties["boda"], []
     for step in range(2):
         toy.step(step)
@@ -56,9 +58,23 @@ def test_values_and_gradients_equal_a_naive_loop_after_two_blended_estimates(rec
     batch, z = data.batch(rows, step=19), toy.backbone(data.inputs[rows.flatten()])
     ours = toy.objective(z, batch).terms["boda"]
     variances = variances if recipe == "boda-m-r" else None
-    theirs = naive_loss(z, batch.domains, batch.labels, data.counts, means, variances, temperature=0.7, **naive)
+    counts = data.counts.clamp(min=smallest)
+    theirs = naive_loss(z, batch.domains, batch.labels, counts, means, variances, temperature=0.7, **naive)
     assert_close(ours, theirs)
     assert_close(torch.autograd.grad(ours, z), torch.autograd.grad(theirs, z), atol=1e-5, rtol=1e-4)
+
+
+def test_a_lone_image_beside_a_large_pair_does_not_drown_the_loss_outside_a_protocol():
+    counts, centroids = torch.tensor([[555, 100], [1, 100]]), 10 * torch.eye(4)
+    domains, labels = counts.nonzero().T
+
+    def weighted(*protocol):
+        given = tiny.resolved("boda", *protocol).stages["representation"].penalties["boda"]
+        loss = BoDALoss(counts, 4, temperature=given.temperature, smallest_pair=given.smallest_pair)
+        loss.refresh([(centroids, domains, labels)])
+        return given.weight * loss(centroids[2:3], domains[2:3], labels[2:3])
+
+    assert weighted() < 2 < 15 < weighted("pacs-mlt")
 
 
 def test_mahalanobis_with_unit_variances_is_euclidean():

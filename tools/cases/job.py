@@ -17,7 +17,7 @@ import mdlt_timm
 from mdlt_timm.runs.folder import RunFolder
 from tools.timing import add_source, python, seconds
 
-AS_PUBLISHED = ("penalties.boda.temperature=1", "penalties.coral.weight=1")
+AS_PUBLISHED = ("penalties.boda.temperature=1", "penalties.boda.smallest_pair=1", "penalties.coral.weight=1")
 KEYS = ("model", "image-size", "batch-size", "steps", "start-step", "refresh-every", "validate-every")
 PROTOCOLS: dict[str, tuple[Any, ...]] = {
     "pacs-lt-cpu": ("resnet18.tv_in1k", 96, 12, 301, 60, 60, 100),
