@@ -1,6 +1,6 @@
 # What to run on your own data, with no tuning. It plans its size, steps and augmentation from the data and the device.
 #   mdlt train best --data SHARDS --out RUN
-# Test accuracy on PACS-LT (ResNet-18, 96 pixels, 301 steps): 82.3, learning from val too. See docs/results.md.
+# Test accuracy on PACS-LT (ResNet-18, 96 pixels, 301 steps): 83.0, learning from val too. See docs/results.md.
 stages:
   probe: {position: -1, fit: cosine}
   representation:

@@ -1,6 +1,6 @@
 # BoDA's representation stage. The protocols restore its authors' temperature, pair sizes and CORAL term.
 #   mdlt train boda-r --data SHARDS --out RUN
-# Test accuracy on PACS-LT (ResNet-18, 96 pixels, 301 steps): 69.4. See docs/results.md.
+# Test accuracy on PACS-LT (ResNet-18, 96 pixels, 301 steps): 66.1. See docs/results.md.
 stages:
   representation:
     penalties: {coral: {}, boda: {distance: euclidean, balanced: true}}

@@ -1,4 +1,4 @@
-# The first thing to run: a frozen backbone and a fitted classifier, planned for two minutes on a CPU.
+# The first thing to run: a frozen backbone and a fitted classifier, in under two minutes on a CPU.
 #   mdlt train quick --data SHARDS --out RUN
 stages:
   representation: {skip: true}

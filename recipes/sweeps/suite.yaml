@@ -5,6 +5,7 @@ set: {model.image_size: 96, steps: 301, batch_images: 48, runtime.report: false}
 methods:
   best:
   crt:
+  boda:
   best with boda: {recipes: best, set: {penalties.boda: {temperature: 0.1, smallest_pair: 30}}}
   best with smdg: {recipes: best, set: {penalties.smdg: {}}}
 data:

@@ -106,8 +106,8 @@ def test_more_shards_than_the_hub_takes_are_refused_at_once(hub, mdlt, tmp_path,
 
 def test_a_shard_that_the_hub_lacks_is_found_without_a_download(hub, mdlt, tmp_path):
     mdlt("publish", counted_shards(tmp_path / "shards", [[5]], held=1), "ada/d")
-    Shards("hf://datasets/ada/d", tmp_path / "cache").store.probe([])
+    Shards("hf://datasets/ada/d", tmp_path / "cache").store.check_reachable([])
     del hub.repos["dataset", "ada/d"].files["test-2.tar"]
     transfer.filesystem.cache_clear()
     with pytest.raises(UserError, match=r"test-2\.tar.*not found"):
-        Shards("hf://datasets/ada/d", tmp_path / "cache").store.probe([])
+        Shards("hf://datasets/ada/d", tmp_path / "cache").store.check_reachable([])

@@ -141,7 +141,7 @@ class Squared(BoDA):
     def forward(self, out):
         return super().forward(out) ** 2
 """)
-    given = {"nu": 1, "temperature": 0.5}
+    given = {"nu": 1, "temperature": 0.5, "smallest_pair": 2}
     mine = {"penalties.boda": {"name": "mine.py:Squared", **given}}
     ours, theirs = Toy("boda-r", settings=mine), Toy("boda-r", settings={"penalties.boda": given})
     squared, plain = ([toy.step(step) for step in range(5)][-1]["boda"] for toy in (ours, theirs))

@@ -42,6 +42,8 @@ def test_trajectory(recorded, method):
     settings = {"steps": len(batches), "optimizer.lr": recorded["lr"], "batch_size": batches.shape[2]}
     if "coral_weight" in given:
         settings["penalties.coral.weight"] = given.pop("coral_weight")
+    if part == "penalties.boda":
+        given["smallest_pair"] = 1  # as the protocols have it
     settings |= {f"{part}.{key}": value for key, value in given.items()}
     data = Data(*(torch.tensor(recorded[key]) for key in ("inputs", "domains", "labels", "counts")))
     initial = {name: torch.tensor(value) for name, value in recorded["initial"].items()}
