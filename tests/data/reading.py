@@ -37,6 +37,18 @@ def read(source, scratch="scratch/work", **flags):
     return Read(rows, groups, locations, catalog.classes, found.notes | missing)
 
 
+def labels(found):
+    return {path: row[1] for path, row in found.rows.items()}
+
+
+def splits(found):
+    return {path: row[2] for path, row in found.rows.items()}
+
+
+def domains(found):
+    return {row[0] for row in found.rows.values()}
+
+
 def refused(source, **flags):
     with pytest.raises(UserError) as caught:
         read(source, **flags)

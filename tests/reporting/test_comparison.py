@@ -1,97 +1,29 @@
-"""`mdlt report` on copies of a real run's files, with the settings and scores changed."""
+"""Which runs `mdlt report` pools, and the tables and figures that it makes of them."""
 
 import csv
 import json
 import re
-import runpy
-import shutil
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import yaml
 from markdown_it import MarkdownIt
 from scipy.spatial.distance import jensenshannon
 from scipy.stats import pearsonr, sem
 
 from mdlt_timm.reporting.comparison import across_runs
 from mdlt_timm.reporting.comparison.grouping import group_runs
-from mdlt_timm.reporting.comparison.page import find_runs, link
+from mdlt_timm.reporting.comparison.page import find_runs
 from mdlt_timm.runs.discovery import find_entries
-from mdlt_timm.runs.folder import RunFolder
-from tests.reporting.given_answers import as_released, give_answers
+from tests.reporting.comparing import (
+    column,
+    rendering,  # noqa: F401
+    sweep,
+)
 from tests.reporting.html_page import Page
 
 LR, STEPS = "stages.representation.optimizer.lr", "stages.representation.steps"
-
-
-def put(tree, changes):
-    for key, value in (changes or {}).items():
-        *parents, last = key.split(".")
-        branch = tree
-        for parent in parents:
-            branch = branch[int(parent)] if isinstance(branch, list) else branch.setdefault(parent, {})
-        branch[last] = value
-    return tree
-
-
-@pytest.fixture
-def make(tiny_run, tmp_path):
-    real = RunFolder(tiny_run)
-    originals = json.dumps([real.config(), real.results(), real.record()])
-
-    def run(place, name="erm", seed=0, mean=50.0, config=None, results=None, record=None):
-        folder, files = RunFolder(tmp_path / "runs" / place), json.loads(originals)
-        folder.path.mkdir(parents=True)
-        folder.config_file.write_text(
-            yaml.safe_dump(put(files[0], {"name": name, "seed": seed, **(config or {})}), sort_keys=False)
-        )
-        folder.results_file.write_text(json.dumps(put(files[1], {"test.mean": mean, **(results or {})})))
-        folder.record_file.write_text(json.dumps(put(files[2], record)))
-        shutil.copy(real.metrics_file, folder.metrics_file)
-        return folder
-
-    return run
-
-
-@pytest.fixture
-def report(mdlt, tmp_path):
-    def run(*more):
-        status, _, err = mdlt("report", tmp_path / "runs", *more, "--out", tmp_path / "out")
-        assert status == 0, err
-        with (tmp_path / "out" / "tables.csv").open() as file:
-            return list(csv.DictReader(file))
-
-    return run
-
-
-@pytest.fixture(autouse=True)
-def rendering(request, monkeypatch):
-    """Figures are always built, but rendering them takes long. It is left to the tests that ask for `rendered`."""
-    if "rendered" not in request.fixturenames:
-        monkeypatch.setattr("mdlt_timm.reporting.drawing.png", lambda figure: b"")
-
-
-@pytest.fixture
-def rendered():
-    pass
-
-
-def column(rows, name, table="test accuracy, %"):
-    """{method: (mean, standard error, seeds)}"""
-    return {
-        row["method"]: tuple(float(row[key]) if row[key] else None for key in ("mean", "standard_error", "seeds"))
-        for row in rows
-        if row["column"] == name and row["table"].endswith(table)
-    }
-
-
-def sweep(tmp_path, *jobs):
-    keys = ("path", "phase", "method", "holdout", "seed")
-    listed = [{"data": "toy", **dict(zip(keys, job, strict=True))} for job in jobs]
-    (tmp_path / "runs" / "sweep.json").write_text(json.dumps({"format_version": 1, "jobs": listed}))
 
 
 def test_seeds_give_the_same_mean_and_standard_error_in_every_format(make, report, tmp_path):
@@ -108,109 +40,6 @@ def test_seeds_give_the_same_mean_and_standard_error_in_every_format(make, repor
     assert ["erm", "3", "73.0 ± 1.5"] in [row[:3] for row in page.rows]
     assert "Without the predictions.csv of runs/boda, runs/deep/down/0 and 2 more" in page.text and "**" not in markdown
     assert page.values("href") == ["../runs/boda/report.html"]
-
-
-IMAGES = np.arange(600)
-LABELS = (IMAGES >= 450).astype(int)
-
-
-def wrong_on(folder, images, groups=IMAGES // 3, domains=IMAGES // 3 % 2, **more):
-    """Bursts of 3 frames in 2 domains; a quarter are of the rarer class."""
-    return give_answers(folder, [[300, 9]] * 2, domains, LABELS, LABELS ^ np.isin(IMAGES, images), groups, **more)
-
-
-def bold(rows, name="average", table="test accuracy, %"):
-    return {r["method"] for r in rows if (r["column"], r["bold"]) == (name, "yes") and r["table"].endswith(table)}
-
-
-def test_every_format_bolds_what_is_not_significantly_worse_and_shows_the_baseline(make, report, tmp_path):
-    for seed in range(3):
-        for name, wrong in {"top": range(60), "close": range(9, 75), "erm": range(150)}.items():
-            wrong_on(make(f"{name}{seed}", name, seed), [*wrong, 590 + seed])
-    rows, out = report(), tmp_path / "out"
-    for name in ("average", "balanced", "macro F1", "many", "worst"):
-        assert bold(rows, name) == {"top", "close"}
-    assert bold(rows, "few") == {"top", "close", "erm"}
-    assert bold(rows, "site 1", "by domain, %") == {"top", "close"}
-    trivial = {row["column"]: float(row["trivial_baseline"]) for row in rows if row["trivial_baseline"]}
-    expected = {"balanced": 50, "macro F1": 100 * 450 / 1050, "many": 100, "few": 0}
-    assert trivial == pytest.approx(expected | dict.fromkeys(("average", "worst", "site 0", "site 1"), 75))
-    markdown, latex, page = (out / "tables.md").read_text(), (out / "tables.tex").read_text(), Page(out / "report.html")
-    assert "| close | 3 | **88.8** ± 0.0 |" in markdown and "| erm | 3 | 74.8 ± 0.0 |" in markdown
-    assert r"close & 3 & \textbf{88.8}" in latex and "erm & 3 & 74.8" in latex
-    html = (out / "report.html").read_text()
-    assert "<b>88.8</b>" in html and "<b>74.8</b>" not in html
-    assert ["always class 0 (commonest)", "", "75.0", "75.0", "100.0", "", "0.0", "", "50.0", "42.9"] in page.rows
-    for text in (markdown, latex, page.text):
-        assert "paired over seeds and test groups" in text and "always class 0 (commonest)" in text
-        assert "one seed each" not in text and "different test images" not in text
-    assert "Against erm +10.0 ±" in page.text and "points Significant" in page.text
-    assert "Where top fails class 0: 86.7% right, of 450 images" in page.text
-
-
-@pytest.mark.parametrize(("groups", "expected"), [(None, {"top"}), (IMAGES // 3, {"top", "erm"})])
-def test_three_bursts_are_less_evidence_than_nine_photos(make, report, tmp_path, groups, expected):
-    wrong_on(make("a"), range(9), groups), wrong_on(make("b", "top"), [], groups)
-    assert bold(report()) == expected
-    assert "With one seed each" in (tmp_path / "out" / "tables.md").read_text()
-
-
-@pytest.mark.parametrize(("lost", "expected"), [((60, 63, 60), {"top"}), ((0, 3, 180), {"top", "erm"})])
-def test_a_lead_must_hold_across_seeds(make, report, lost, expected):
-    for seed, images in enumerate(lost):
-        wrong_on(make(f"a{seed}", seed=seed), range(images)), wrong_on(make(f"b{seed}", "top", seed), [])
-    assert bold(report()) == expected
-
-
-def test_a_released_run_that_scored_leaked_images_is_tested_on_the_others(make, report, tmp_path):
-    as_released(wrong_on(make("a", "old"), range(60)))
-    leak = {"copies": 300, "group_mates": 0, "left_out": True}
-    wrong_on(make("b", "new"), range(60), rows=IMAGES[:300], overlap=leak)
-    rows = report()
-    assert column(rows, "average") == {"old": (90, None, 1), "new": (80, None, 1)} and bold(rows) == {"old", "new"}
-    assert column(rows, "balanced")["old"][0] == pytest.approx(50 + 50 * 390 / 450)
-    text = (tmp_path / "out" / "tables.md").read_text()
-    assert "the tests use the 300 that all share" in text and "300 copies" in text and "In 1 of 2 runs" in text
-
-
-def test_averages_over_held_out_domains_and_data_sets_pool_their_evidence(make, report):
-    for place, config, results in [
-        *((domain, {"data.holdout": [domain]}, {}) for domain in ("day", "dusk")),
-        *((name, {}, {"data.name": name, "data.fingerprint": name}) for name in ("one", "two")),
-    ]:
-        wrong_on(make(f"a-{place}", config=config, results=results), range(15))
-        wrong_on(make(f"b-{place}", "top", config=config, results=results), [])
-    rows = report()
-    assert bold(rows, "day") == bold(rows, "one", "by data set, %") == {"top", "erm"}
-    assert bold(rows, table="held-out domains: test accuracy, %") == bold(rows, "mean", "by data set, %") == {"top"}
-
-
-def test_the_results_page_gets_a_sweeps_table_with_its_method(make, tmp_path, monkeypatch):
-    wrong_on(make("a"), range(150)), wrong_on(make("b", "top"), range(60))
-    sweep(tmp_path, ("a", "final", "erm", [], 0), ("b", "final", "top", [], 0))
-    page = tmp_path / "results.md"
-    page.write_text("before\n<!-- toy -->\nstale\n<!-- end -->\nafter\n")
-    monkeypatch.setattr(sys, "argv", ["results.py", str(tmp_path / "runs"), "--page", str(page)])
-    runpy.run_path(str(Path(__file__).parents[2] / "tools" / "results.py"), run_name="__main__")
-    text = page.read_text()
-    assert text.startswith("before\n<!-- toy -->\n| method | seeds | validation | stage 1 | average | worst | many |")
-    assert "| 75.0 | 75.0 |" in text and "| 90.0 | **90.0** |" in text and "paired over test groups" in text
-    assert text.endswith("<!-- end -->\nafter\n") and "stale" not in text
-
-
-def test_no_file_holds_an_absolute_path(make, report, tmp_path):
-    for name in ("a", "b"):
-        own = {"model.name": f"local-dir:/home/ann/{name}", "stages.representation.loss.name": f"/home/ann/{name}.py:L"}
-        wrong_on(make(name, config=own), []).report_file.touch()
-    for removed in (None, "b"):  # a comparison, then one run's page
-        if removed:
-            shutil.rmtree(tmp_path / "runs" / removed)
-        report()
-        for file in (tmp_path / "out").iterdir():
-            assert b"home/ann" not in file.read_bytes() and bytes(tmp_path)[1:] not in file.read_bytes()
-        assert "…/a.py:L" in (tmp_path / "out" / "report.html").read_text()
-    (entry,) = find_entries([tmp_path / "runs"])
-    assert link(entry, tmp_path / "out") == "../runs/a/report.html" and link(entry, Path("/elsewhere")) is None
 
 
 @pytest.mark.parametrize(
@@ -382,51 +211,6 @@ def test_names_stay_text_in_every_format(make, report, tmp_path, rendered):
     assert "\n{[}two{]} lines & 1 &" in text and text.isascii()
 
 
-def test_one_run_gets_its_own_page_and_is_left_as_it_was(make, report, tiny_run, tmp_path):
-    folder = make("only")
-    shutil.copy(RunFolder(tiny_run).predictions_file, folder.predictions_file)
-    before = sorted(folder.path.iterdir())
-    assert column(report(), "average") == {"erm": (50, None, 1)}
-    assert "Did stage 2 help?" in Page(tmp_path / "out" / "report.html").text
-    assert sorted(folder.path.iterdir()) == before
-
-
-def test_out_keeps_foreign_and_edited_files_and_drops_its_own_stale_ones(make, report, mdlt, tmp_path):
-    out = tmp_path / "out"
-    make("a"), make("b", seed=1), make("c", "boda")
-    out.mkdir()
-    (out / "notes.txt").write_text("mine")
-    report()
-    assert (out / "gains.csv").exists()
-    shutil.rmtree(tmp_path / "runs" / "c")
-    report()
-    assert not list(out.glob("*gains*")) and (out / "notes.txt").read_text() == "mine"
-
-    for folder in (out, tmp_path):
-        (folder / "tables.tex").write_text("mine")
-        status, _, err = mdlt("report", tmp_path / "runs", "--out", folder)
-        assert status == 1 and "tables.tex" in err and "another --out" in err
-        assert (folder / "tables.tex").read_text() == "mine"
-    assert not (tmp_path / "report.html").exists()
-
-
-def test_an_interrupted_report_can_be_made_again(make, report, mdlt, tmp_path, monkeypatch):
-    from mdlt_timm.reporting.comparison import folder as report_folder
-
-    def interrupted(path, content, real=report_folder.write_bytes):
-        if path.name == "tables.csv":
-            raise KeyboardInterrupt
-        return real(path, content)
-
-    make("a"), make("b", seed=1)
-    report()
-    make("c", seed=2)
-    with monkeypatch.context() as patch:
-        patch.setattr(report_folder, "write_bytes", interrupted)
-        assert mdlt("report", tmp_path / "runs", "--out", tmp_path / "out")[0] == 130
-    assert column(report(), "average")["erm"][2] == 3
-
-
 def test_wandb_gets_the_runs_of_the_tables(make, mdlt, tmp_path, monkeypatch):
     calls = []
     stand_in = SimpleNamespace(save_report=lambda *given: calls.append(given) or "the-url")
@@ -436,26 +220,3 @@ def test_wandb_gets_the_runs_of_the_tables(make, mdlt, tmp_path, monkeypatch):
     ((runs, out, target),) = calls
     assert ([run.path for run in runs], out, target) == ([kept.path], tmp_path / "out", "me/mine")
     assert status == 0 and "the-url" in err
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        (["nowhere"], "is not a folder"),
-        (["empty"], "holds no run"),
-        (["runs/unfinished"], "no run is finished"),
-        (["runs/cut"], "results.json is damaged"),
-        (["runs/hollow"], "lack"),
-        (["broken"], "sweep.json is damaged"),
-        (["runs/a", "--baseline", "erx"], "Did you mean 'erm'"),
-        (["runs/a", "--wandb", "project"], "ENTITY/PROJECT"),
-    ],
-)
-def test_mistakes_end_in_one_line_and_write_nothing(make, mdlt, tmp_path, monkeypatch, arguments, message):
-    monkeypatch.chdir(tmp_path)
-    make("a"), make("unfinished").results_file.unlink(), make("cut").results_file.write_text('{"for')
-    make("hollow").results_file.write_text('{"format_version": 1}')
-    (tmp_path / "empty").mkdir(), (tmp_path / "broken").mkdir(), (tmp_path / "broken" / "sweep.json").write_text("[]")
-    status, out, err = mdlt("report", *arguments, "--out", "out")
-    assert (status, out) == (1, "") and re.fullmatch(f"mdlt: .*{message}.*\n", err)
-    assert not (tmp_path / "out").exists()
