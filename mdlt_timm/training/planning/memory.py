@@ -68,11 +68,12 @@ def plan_memory(
     fixed += footprint.trained * (TRAINING_COPIES[kind] + 3 * any("average" in stage.chosen() for stage in stages))
     per_image = SLACK * footprint.per_image * (1 if config.precision == "fp32" else 0.6)
     images = batch_images(config, subset) // distributed.count
-    if kind == "cuda" and not runtime.memory_gb and fixed + images * per_image <= SMALLEST_GPU:
-        return fixed + images * per_image, None
+    whole = fixed + images * per_image
+    if kind == "cuda" and not runtime.memory_gb and whole <= SMALLEST_GPU:
+        return whole, None
     room = (runtime.memory_gb * 2**30 if runtime.memory_gb else available_bytes(distributed)) - fixed
     # BatchNorm that trains takes its statistics from the images that pass together, so pieces would change them.
     if images * per_image <= room or footprint.moving_statistics:
-        return fixed + images * per_image, None
+        return whole, None
     piece = max(1, int(room / per_image))
     return fixed + piece * per_image, piece
