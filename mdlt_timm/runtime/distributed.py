@@ -73,8 +73,9 @@ class Distributed:
         if self.device.type == "cuda":
             self._undo.callback(torch.cuda.set_rng_state, torch.cuda.get_rng_state())
         self._undo.enter_context(torch.inference_mode(False))  # which turns gradients on, too
+        # Autocast keeps its casts of the weights until its outermost block ends, which here is when the run does.
         for kind in {"cpu", self.device.type}:
-            self._undo.enter_context(torch.autocast(kind, enabled=False))
+            self._undo.enter_context(torch.autocast(kind, enabled=False, cache_enabled=False))
         if torch.get_default_device().type != "cpu":
             self._undo.enter_context(torch.device("cpu"))
         torch.set_default_dtype(torch.float32)

@@ -1,10 +1,12 @@
 """Mixed precision, as far as a CPU can show it."""
 
+import csv
 from functools import partial
 
 import pytest
 import torch
 
+import mdlt_timm
 from mdlt_timm.config.recipes import shipped
 from mdlt_timm.errors import UserError
 from mdlt_timm.methods.base import Head
@@ -102,3 +104,16 @@ def test_more_processes_than_gpus_are_refused(monkeypatch):
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
     with pytest.raises(UserError, match="4 processes cannot share 2 GPUs"):
         Distributed("bf16")
+
+
+@pytest.mark.parametrize("callers_autocast", [False, True])
+def test_mixed_precision_computes_with_the_weights_as_they_are_now(callers_autocast, tiny_shards, tmp_path):
+    """Autocast keeps its casts of the weights until the outermost of its blocks ends."""
+    settings = {"precision": "bf16", "model__image_size": 32, "optimizer__lr": 1e-2, "select": "last", "steps": 4}
+    with torch.autocast("cpu", enabled=callers_autocast):
+        tiny.train("erm", data=tiny_shards, out=tmp_path, **settings)
+    with (tmp_path / "predictions.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    files = [tiny_shards.parent / "images" / row["path"] for row in rows]
+    exported = [ranked[0][1] for _, ranked in mdlt_timm.predict(tmp_path, files, precision="bf16")]
+    assert exported == pytest.approx([float(row["confidence"]) for row in rows], abs=0.01)
